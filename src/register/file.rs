@@ -1,0 +1,142 @@
+//! A file that is registered with the storage driver, and the vendors' blocking reads and writes.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
+use std::{fmt, io, ptr};
+
+use hipfile_sys::{Descriptor, FileHandle, Status, code};
+use rustix::fs::OFlags;
+
+use super::Buffer;
+use super::library::Library;
+use crate::device::Device;
+use crate::error::{Cause, Direction, Error, Result};
+
+/// A file handle of hipFile or cuFile, for every GPU of one runtime. It keeps the file open.
+pub struct RegisteredFile {
+    pub(super) device: Device,
+    pub(super) handle: usize,
+    _file: Box<dyn AsFd + Send + Sync>,
+}
+
+impl RegisteredFile {
+    /// Registers `file`. Drivers open it a second time, so it costs one more descriptor.
+    pub fn new(device: &Device, file: impl AsFd + Send + Sync + 'static) -> Result<Self> {
+        if rustix::fs::fcntl_getfl(&file).is_ok_and(|flags| flags.contains(OFlags::APPEND)) {
+            return Err(Error::Invalid("a file opened for appending ignores offsets".into()));
+        }
+        let (library, current) = Library::open(device)?;
+        let mut descriptor = Descriptor::from_fd(file.as_fd().as_raw_fd());
+        let mut handle: FileHandle = ptr::null_mut();
+        // SAFETY: both pointers are valid, and the descriptor stays open until deregistration.
+        let status = unsafe { (library.api.handle_register)(&mut handle, &mut descriptor) };
+        library.check(&current, "HandleRegister", status)?;
+        Ok(Self { device: device.clone(), handle: handle as usize, _file: Box::new(file) })
+    }
+
+    /// One vendor call that reads from `offset` into `range` of the buffer. It returns the bytes
+    /// moved, which may be fewer, and is ordered against no stream.
+    pub fn read_at(&self, buffer: &mut Buffer, range: Range<usize>, offset: u64) -> Result<usize> {
+        // SAFETY: the buffer is borrowed uniquely.
+        unsafe { self.transfer(Direction::Read, buffer, range, offset) }
+            .map_err(|cause| self.error("Read", cause))
+    }
+
+    /// The same for a write.
+    pub fn write_at(&self, buffer: &Buffer, range: Range<usize>, offset: u64) -> Result<usize> {
+        // SAFETY: nobody can change the buffer while it is borrowed.
+        unsafe { self.transfer(Direction::Write, buffer, range, offset) }
+            .map_err(|cause| self.error("Write", cause))
+    }
+
+    /// Whether this handle is good for memory of `device`.
+    pub(crate) fn serves(&self, device: &Device) -> bool {
+        self.device.runtime() == device.runtime()
+    }
+
+    /// Checks what the vendors check loosely or not at all, and gives the offset as they take it.
+    pub(super) fn admit(&self, buffer: &Buffer, range: &Range<usize>, offset: u64) -> Result<i64> {
+        let region = buffer.region();
+        if range.start > range.end || range.end > region.len() {
+            return Err(Error::OutOfRange {
+                start: range.start,
+                end: range.end,
+                len: region.len(),
+            });
+        }
+        if !self.serves(region.device()) {
+            return Err(Error::WrongDevice {
+                memory: region.device().to_string(),
+                used_on: self.device.to_string(),
+            });
+        }
+        i64::try_from(offset)
+            .map_err(|_| Error::Invalid(format!("offset {offset} is past the largest file")))
+    }
+
+    /// # Safety
+    /// Nothing else may write `range` meanwhile, nor read it if this is a read.
+    pub(crate) unsafe fn transfer(
+        &self,
+        direction: Direction,
+        buffer: &Buffer,
+        range: Range<usize>,
+        offset: u64,
+    ) -> Result<usize, Cause> {
+        let offset = self.admit(buffer, &range, offset)?;
+        if range.is_empty() {
+            return Ok(0);
+        }
+        let (library, current) = Library::open(buffer.region().device())?;
+        let (name, function) = match direction {
+            Direction::Read => ("Read", library.api.read),
+            Direction::Write => ("Write", library.api.write),
+        };
+        // The base goes with an offset: an interior pointer would count as unregistered.
+        let (base, len) =
+            (buffer.region().as_ptr().cast(), range.len().min(hipfile_sys::MAX_IO_SIZE));
+        // SAFETY: the handle is live, the range lies in the buffer, and errno is this thread's.
+        let (returned, errno) = unsafe {
+            *libc::__errno_location() = 0;
+            let returned =
+                function(self.handle as FileHandle, base, len, offset, range.start as i64);
+            (returned, *libc::__errno_location())
+        };
+        let code = match (returned, errno) {
+            (0.., _) => return Ok(returned as usize),
+            (-1, 1..code::BASE) => return Err(Cause::Os(errno)),
+            // cuFile leaves its own codes in errno.
+            (-1, code::BASE..) => errno,
+            _ => returned.saturating_neg() as i32,
+        };
+        Err(library.error(&current, name, Status::new(code)).into())
+    }
+
+    pub(super) fn error(&self, call: &str, cause: Cause) -> Error {
+        let prefix = self.device.runtime().map_or("", |runtime| runtime.vendor().prefix());
+        match cause {
+            Cause::Other(error) => error,
+            Cause::Os(code) => Error::Driver {
+                call: format!("{prefix}{call}").into(),
+                code,
+                name: io::Error::from_raw_os_error(code).kind().to_string().into(),
+            },
+            other => Error::Invalid(other.to_string()),
+        }
+    }
+}
+
+impl Drop for RegisteredFile {
+    fn drop(&mut self) {
+        if let Ok((library, _current)) = Library::open(&self.device) {
+            // SAFETY: the handle is ours, and `&mut self` shows that no I/O uses it.
+            unsafe { (library.api.handle_deregister)(self.handle as FileHandle) };
+        }
+    }
+}
+
+impl fmt::Debug for RegisteredFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RegisteredFile").field("device", &self.device).finish_non_exhaustive()
+    }
+}
