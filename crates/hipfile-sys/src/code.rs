@@ -17,7 +17,7 @@ codes! {
     DRIVER_NOT_INITIALIZED = 5001, "DriverNotInitialized", "the storage driver is not open";
     DRIVER_INVALID_PROPS = 5002, "DriverInvalidProps", "a driver property is invalid";
     DRIVER_UNSUPPORTED_LIMIT = 5003, "DriverUnsupportedLimit", "a driver property is out of range";
-    DRIVER_VERSION_MISMATCH = 5004, "DriverVersionMismatch", "the library and the kernel driver have different versions";
+    DRIVER_VERSION_MISMATCH = 5004, "DriverVersionMismatch", "the library does not match the kernel driver";
     DRIVER_VERSION_READ_ERROR = 5005, "DriverVersionReadError", "the kernel driver's version cannot be read";
     DRIVER_CLOSING = 5006, "DriverClosing", "the storage driver is closed or closing";
     PLATFORM_NOT_SUPPORTED = 5007, "PlatformNotSupported", "this machine cannot do direct GPU I/O";
@@ -64,7 +64,7 @@ pub mod cu {
     codes! {
         INTERNAL_BATCH_SETUP_ERROR = 5039, "InternalBatchSetupError", "setting up the batch failed; a retry may work";
         INTERNAL_BATCH_SUBMIT_ERROR = 5040, "InternalBatchSubmitError", "submitting the batch failed; a retry may work";
-        INTERNAL_BATCH_GET_STATUS_ERROR = 5041, "InternalBatchGetStatusError", "polling the batch failed; a retry may work";
+        INTERNAL_BATCH_GET_STATUS_ERROR = 5041, "InternalBatchGetStatusError", "polling failed; a retry may work";
         INTERNAL_BATCH_CANCEL_ERROR = 5042, "InternalBatchCancelError", "cancelling the batch failed; a retry may work";
         NO_MEMORY = 5043, "NoMemory", "the library ran out of memory; a retry may work";
         IO_ERROR = 5044, "IOError", "the transfer failed";
