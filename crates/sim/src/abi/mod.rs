@@ -24,7 +24,9 @@ macro_rules! functions {
 
         pub(super) fn find(name: &str, slot: usize) -> Option<*mut std::ffi::c_void> {
             match name {
-                $($(stringify!($name))|+ => Some(functions!(@shim slot ($($parameter: $type),*) -> $output = $serve $arguments)),)*
+                $($(stringify!($name))|+ => {
+                    Some(functions!(@shim slot ($($parameter: $type),*) -> $output = $serve $arguments))
+                })*
                 _ => None,
             }
         }

@@ -64,7 +64,8 @@ functions! {
     hipInit | cuInit(flags: u32) -> i32 = call(Init, |d| d.init(flags));
     hipRuntimeGetVersion(out: Pointer<i32>) -> i32 = call(Version, |_| out.set(HIP_VERSION));
     cuDriverGetVersion(out: Pointer<i32>) -> i32 = call(Version, |_| out.set(CUDA_VERSION));
-    hipGetDeviceCount | cuDeviceGetCount(out: Pointer<i32>) -> i32 = call(DeviceCount, |d| out.set(d.gpus.len() as i32));
+    hipGetDeviceCount | cuDeviceGetCount(out: Pointer<i32>) -> i32 =
+        call(DeviceCount, |d| out.set(d.gpus.len() as i32));
     hipDeviceGet | cuDeviceGet(out: Pointer<i32>, device: i32) -> i32 =
         call(DeviceGet, |d| out.set(d.ordinal(device)? as i32));
     hipDeviceGetName | cuDeviceGetName(out: Pointer<u8>, capacity: i32, device: i32) -> i32 =
@@ -160,6 +161,7 @@ functions! {
         call(Memset, |d| d.fill(to, value as u8, len, stream));
     hipMemsetD8Async | cuMemsetD8Async(to: usize, byte: u8, len: usize, stream: usize) -> i32 =
         call(Memset, |d| d.fill(to, byte, len, stream));
-    hipLaunchHostFunc | cuLaunchHostFunc(stream: usize, function: Option<extern "C" fn(*mut c_void)>, data: usize) -> i32 =
-        call(LaunchHostFunc, |d| d.launch_host_function(stream, function, data));
+    hipLaunchHostFunc | cuLaunchHostFunc(
+        stream: usize, function: Option<extern "C" fn(*mut c_void)>, data: usize
+    ) -> i32 = call(LaunchHostFunc, |d| d.launch_host_function(stream, function, data));
 }

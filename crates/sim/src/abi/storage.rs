@@ -94,7 +94,8 @@ fn duration(timeout: &Pointer<Timespec>) -> Duration {
 
 functions! {
     hipFileDriverOpen | cuFileDriverOpen() -> Status = call(DriverOpen, |d| d.open_storage());
-    hipFileDriverClose | cuFileDriverClose | cuFileDriverClose_v2() -> Status = call(DriverClose, |d| d.close_storage());
+    hipFileDriverClose | cuFileDriverClose | cuFileDriverClose_v2() -> Status =
+        call(DriverClose, |d| d.close_storage());
     hipFileUseCount | cuFileUseCount() -> i64 = answer(UseCount, |d| d.storage.use_count);
     hipFileGetOpErrorString(code: i32) -> *const c_char = answer(ErrorText, |_| error_text(code));
     cuFileGetVersion(out: Pointer<i32>) -> Status = call(FileVersion, |_| out.set(CUFILE_VERSION));
@@ -137,8 +138,9 @@ functions! {
 
     hipFileBatchIOSetUp | cuFileBatchIOSetUp(out: Pointer<usize>, capacity: u32) -> Status =
         call(BatchSetUp, |d| out.set_with(|| d.set_up_batch(capacity)));
-    hipFileBatchIOSubmit | cuFileBatchIOSubmit(batch: usize, count: u32, params: Pointer<IoParams>, _flags: u32) -> Status =
-        call(BatchSubmit, |d| d.submit_batch(batch, params.slice(count as usize)?));
+    hipFileBatchIOSubmit | cuFileBatchIOSubmit(
+        batch: usize, count: u32, params: Pointer<IoParams>, _flags: u32
+    ) -> Status = call(BatchSubmit, |d| d.submit_batch(batch, params.slice(count as usize)?));
     hipFileBatchIOGetStatus | cuFileBatchIOGetStatus(
         batch: usize, min: u32, count: Pointer<u32>, events: Pointer<IoEvent>, timeout: Pointer<Timespec>
     ) -> Status = call(BatchGetStatus, |d| {
