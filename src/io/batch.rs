@@ -1,7 +1,7 @@
 //! Lists of ranges that are read or written in one call.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use super::job::{self, Control, Ending};
@@ -120,32 +120,64 @@ impl Batch {
 
     /// Reads the ranges into `buffers`: leases, borrowed sub-ranges, or references to either.
     pub fn read(&self, buffers: &mut [impl AsMut<Span>]) -> Outcome {
-        self.read_until(buffers, Ending::Visible)
+        self.read_with(buffers, job::carry_on)
+    }
+
+    /// As [`read`](Self::read), calling `progress` with the bytes done so far. It is called on this
+    /// thread, every few megabytes. If it breaks, what has not started is cancelled.
+    pub fn read_with(
+        &self,
+        buffers: &mut [impl AsMut<Span>],
+        progress: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> Outcome {
+        self.read_until(buffers, Ending::Visible, progress)
     }
 
     /// As [`read`](Self::read), but it returns once the last copy to the GPU is queued, and makes
     /// `stream` wait for the copies. The files have been read by then, so the outcome is final,
     /// short of a GPU failure, which poisons the buffers.
     pub fn read_on(&self, buffers: &mut [impl AsMut<Span>], stream: &Stream) -> Outcome {
-        self.read_until(buffers, Ending::Queued(stream))
+        self.read_until(buffers, Ending::Queued(stream), job::carry_on)
     }
 
-    fn read_until(&self, buffers: &mut [impl AsMut<Span>], ending: Ending<'_>) -> Outcome {
+    fn read_until(
+        &self,
+        buffers: &mut [impl AsMut<Span>],
+        ending: Ending<'_>,
+        progress: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> Outcome {
         let spans: Vec<&Span> = buffers.iter_mut().map(|buffer| &*buffer.as_mut()).collect();
         // SAFETY: the spans are borrowed uniquely.
-        unsafe { self.run(Direction::Read, &spans, ending) }
+        unsafe { self.run(Direction::Read, &spans, ending, progress) }
     }
 
     /// Writes the ranges from `buffers`: leases, views, sub-ranges, or references to any of them.
     pub fn write(&self, buffers: &[impl AsRef<Span>]) -> Outcome {
-        // SAFETY: a write only reads the spans.
-        unsafe { self.run(Direction::Write, &spans(buffers), Ending::Visible) }
+        self.write_with(buffers, job::carry_on)
     }
 
-    unsafe fn run(&self, direction: Direction, spans: &[&Span], ending: Ending<'_>) -> Outcome {
+    /// As [`write`](Self::write), with `progress` as in [`read_with`](Self::read_with).
+    pub fn write_with(
+        &self,
+        buffers: &[impl AsRef<Span>],
+        progress: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> Outcome {
+        // SAFETY: a write only reads the spans.
+        unsafe { self.run(Direction::Write, &spans(buffers), Ending::Visible, progress) }
+    }
+
+    unsafe fn run(
+        &self,
+        direction: Direction,
+        spans: &[&Span],
+        ending: Ending<'_>,
+        progress: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> Outcome {
         let dependencies = job::dependencies(self, direction, spans);
         // SAFETY: the caller's promise, as for `job::run`.
-        unsafe { job::run(self, direction, spans, dependencies, ending, &Control::default()) }
+        unsafe {
+            job::run(self, direction, spans, dependencies, ending, &Control::default(), progress)
+        }
     }
 
     /// Starts the reads in the background. The leases come back with the outcome.

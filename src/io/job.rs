@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use super::batch::Item;
@@ -9,6 +11,7 @@ use super::open_file::OpenFile;
 use super::plan::{self, CHUNK, Overlap, Piece, Plan, Step};
 use super::runner::Runner;
 use super::sys::Stop;
+use super::workers::Team;
 use super::{Batch, Outcome, Reason, Report};
 use crate::PAGE;
 use crate::device::{Device, Event, Stream};
@@ -26,6 +29,11 @@ const WORTH_DIRECT: usize = 256 << 10;
 pub(super) struct Control {
     pub cancelled: AtomicBool,
     pub done: AtomicU64,
+}
+
+/// The watcher of a job that nobody watches.
+pub(super) fn carry_on(_: u64) -> ControlFlow<()> {
+    ControlFlow::Continue(())
 }
 
 /// When a read into device memory is over.
@@ -79,7 +87,8 @@ pub(super) fn dependencies(batch: &Batch, direction: Direction, spans: &[&Span])
         .collect()
 }
 
-/// Runs the batch to its end, on this thread and the engine's.
+/// Runs the batch to its end, on this thread and the engine's. Between its own steps, this thread
+/// shows `watch` the bytes done, and cancels the rest if that breaks.
 ///
 /// # Safety
 /// For a read, the caller must have unique access to the spans. `dependencies` must be theirs.
@@ -90,6 +99,7 @@ pub(super) unsafe fn run(
     dependencies: Dependencies,
     ending: Ending<'_>,
     control: &Control,
+    mut watch: impl FnMut(u64) -> ControlFlow<()>,
 ) -> Outcome {
     let mut job = Job {
         batch,
@@ -107,9 +117,17 @@ pub(super) unsafe fn run(
     if let Err(error) = job.prepare(dependencies, &mut failures) {
         return Outcome::refused(batch.len(), error);
     }
-    // SAFETY: the spans are the caller's, and their GPU work has been waited for unless the job
-    // is cancelled, in which case no step touches them.
-    batch.engine().workers().team(&|team| unsafe { Runner::new(&job, team) }.run());
+    let run = |team: &Arc<Team>, between: &mut dyn FnMut()| {
+        // SAFETY: the spans are the caller's, and their GPU work has been waited for unless the job
+        // is cancelled, in which case no step touches them.
+        unsafe { Runner::new(&job, team) }.run(between);
+    };
+    let mut show = || {
+        if !job.is_cancelled() && watch(control.done.load(Ordering::Relaxed)).is_break() {
+            control.cancelled.store(true, Ordering::Relaxed);
+        }
+    };
+    batch.engine().workers().team(|team| run(team, &mut show), &|team| run(team, &mut || ()));
     job.conclude(failures)
 }
 

@@ -113,6 +113,7 @@ impl<M: Send + 'static, R: Send + 'static> Transfer<M, R> {
                         dependencies,
                         Ending::Visible,
                         &worker_side.control,
+                        job::carry_on,
                     )
                 };
                 // The files are let go before anyone hears of the end.

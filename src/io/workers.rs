@@ -84,16 +84,20 @@ impl Workers {
         self.posted.notify_all();
     }
 
-    /// Runs `work` here, and on each thread that it recruits. It returns or unwinds only once
+    /// Runs `lead` here, and `work` on each thread that is recruited. It returns or unwinds only once
     /// all of them have left it. Recruits that have not started by then never do, so a busy
     /// engine slows a caller down but cannot stop it.
-    pub fn team(self: &Arc<Self>, work: &(dyn Fn(&Arc<Team>) + Sync)) {
+    pub fn team(
+        self: &Arc<Self>,
+        lead: impl FnOnce(&Arc<Team>),
+        work: &(dyn Fn(&Arc<Team>) + Sync),
+    ) {
         // SAFETY: only the lifetime changes. Recruits take the reference under the lock, and it
         // is withdrawn and every taker waited for before this function ends.
         let shared = unsafe { std::mem::transmute::<&(dyn Fn(&Arc<Team>) + Sync), Work>(work) };
         let roll = Mutex::new(Roll { work: Some(shared), size: 1, at_work: 0, panic: None });
         let team = Arc::new(Team { workers: self.clone(), roll, left: Condvar::default() });
-        let own = catch_unwind(AssertUnwindSafe(|| work(&team)));
+        let own = catch_unwind(AssertUnwindSafe(|| lead(&team)));
         let mut roll = team.roll.lock();
         roll.work = None;
         while roll.at_work > 0 {

@@ -82,7 +82,8 @@ impl<'a> Runner<'a> {
         }
     }
 
-    pub fn run(mut self) {
+    /// Calls `between` after each step that this thread starts.
+    pub fn run(mut self, mut between: impl FnMut()) {
         self.recruit(self.engine.busy_threads());
         while let Some(step) = self.job.claim_step() {
             if self.job.is_cancelled() {
@@ -90,6 +91,7 @@ impl<'a> Runner<'a> {
             } else if !(step.direct && self.run_direct(step)) {
                 self.start(step);
             }
+            between();
         }
         while self.reap(true) {}
     }
