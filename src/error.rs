@@ -107,6 +107,17 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+    /// A checkpoint has no tensor of that name.
+    #[error("{path:?} has no tensor named {name:?}")]
+    NoTensor {
+        /// The checkpoint.
+        path: PathBuf,
+        /// The name asked for.
+        name: String,
+    },
+    /// A progress callback asked a load or a save to stop.
+    #[error("cancelled")]
+    Cancelled,
     /// GPU work on this memory failed, so nobody knows when it is safe to touch.
     #[error("the memory is poisoned: GPU work on it failed, so its state is unknown")]
     Poisoned,
@@ -251,7 +262,9 @@ impl Error {
     pub fn kind(&self) -> io::ErrorKind {
         use io::ErrorKind as Kind;
         match self {
-            Self::LibraryMissing { .. } | Self::NoDevice { .. } => Kind::NotFound,
+            Self::LibraryMissing { .. } | Self::NoDevice { .. } | Self::NoTensor { .. } => {
+                Kind::NotFound
+            }
             Self::OutOfMemory { .. } | Self::Exhausted(_) => Kind::OutOfMemory,
             Self::Timeout(_) => Kind::TimedOut,
             Self::OutOfRange { .. }

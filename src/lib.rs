@@ -26,6 +26,8 @@ mod machine;
 pub mod pool;
 mod process;
 pub mod register;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
 mod sync;
 
 pub use alloc::Memory;

@@ -1,0 +1,132 @@
+//! Writes a safetensors file.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::{Dtype, LARGEST_HEADER, Progress};
+use crate::PAGE;
+use crate::error::{Error, Result};
+use crate::io::{Batch, OpenOptions, Report};
+use crate::pool::{Lease, Span};
+
+const METADATA: &str = "__metadata__";
+
+/// Tensors to be saved as one safetensors file, from any mix of devices.
+///
+/// The file appears whole or not at all, and its data starts on a page, as direct I/O needs.
+#[derive(Default)]
+#[must_use]
+pub struct Save<'a> {
+    tensors: Vec<Entry<'a>>,
+    metadata: Option<BTreeMap<String, String>>,
+    options: OpenOptions,
+    progress: Progress<'a>,
+}
+
+struct Entry<'a> {
+    name: String,
+    dtype: Dtype,
+    shape: Vec<usize>,
+    data: &'a Span,
+}
+
+impl<'a> Save<'a> {
+    /// No tensors yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tensor whose bytes are `data`, in row-major order.
+    pub fn tensor(
+        mut self,
+        name: impl Into<String>,
+        dtype: Dtype,
+        shape: &[usize],
+        data: &'a Span,
+    ) -> Self {
+        self.tensors.push(Entry { name: name.into(), dtype, shape: shape.into(), data });
+        self
+    }
+
+    /// Sets the file's free-form `__metadata__`.
+    pub fn metadata(self, metadata: impl IntoIterator<Item = (String, String)>) -> Self {
+        Self { metadata: Some(metadata.into_iter().collect()), ..self }
+    }
+
+    /// Writes with a route or an engine of your choice.
+    pub fn options(self, options: &OpenOptions) -> Self {
+        Self { options: options.clone(), ..self }
+    }
+
+    /// As [`Load::progress`](super::Load::progress). A cancelled save leaves the old file.
+    pub fn progress(self, progress: impl FnMut(u64, u64) -> ControlFlow<()> + Send + 'a) -> Self {
+        Self { progress: Progress::new(progress), ..self }
+    }
+
+    /// Writes the file, and makes it durable.
+    pub fn to(mut self, path: impl AsRef<Path>) -> Result<Report> {
+        // Widest first, so that readers which map the file find every tensor aligned.
+        self.tensors.sort_by(|a, b| (b.dtype, &a.name).cmp(&(a.dtype, &b.name)));
+        let header = Lease::from(self.header()?);
+        let spans: Vec<&Span> = std::iter::once(&*header)
+            .chain(self.tensors.iter().map(|tensor| tensor.data))
+            .collect();
+        let total = spans.iter().map(|span| span.len() as u64).sum();
+
+        let mut file = self.options.create_atomic(path)?;
+        let report = file.append_with(total, |file, mut offset| {
+            let mut batch = Batch::new();
+            for (buffer, span) in spans.iter().enumerate() {
+                batch.push(file, offset..offset + span.len() as u64, buffer, 0);
+                offset += span.len() as u64;
+            }
+            self.progress.follow(total, |show| batch.write_with(&spans, show))
+        })?;
+        file.commit().map(|()| report)
+    }
+
+    fn header(&self) -> Result<Vec<u8>> {
+        let mut entries = serde_json::Map::new();
+        entries.extend(self.metadata.iter().map(|metadata| (METADATA.into(), json!(metadata))));
+        let mut end = 0;
+        for Entry { name, dtype, shape, data } in &self.tensors {
+            let refuse = |reason: &str| {
+                Err(Error::Invalid(format!(
+                    "cannot save tensor {name:?} ({dtype:?} {shape:?}): {reason}"
+                )))
+            };
+            let bits = shape
+                .iter()
+                .chain([&dtype.bitsize()])
+                .try_fold(1, |product: usize, &len| product.checked_mul(len));
+            if bits.is_none_or(|bits| bits % 8 != 0 || bits / 8 != data.len()) {
+                return refuse(&format!("that does not make {} bytes", data.len()));
+            }
+            let entry =
+                json!({ "dtype": dtype, "shape": shape, "data_offsets": [end, end + data.len()] });
+            if name == METADATA || entries.insert(name.clone(), entry).is_some() {
+                return refuse("its name is taken");
+            }
+            end += data.len();
+        }
+        let json = serde_json::Value::Object(entries).to_string();
+        let len = (8 + json.len()).next_multiple_of(PAGE) - 8;
+        if len as u64 > LARGEST_HEADER {
+            return Err(Error::Invalid(format!(
+                "a header of {len} bytes is above the format's limit of 100 MB"
+            )));
+        }
+        let mut header = [&(len as u64).to_le_bytes(), json.as_bytes()].concat();
+        header.resize(8 + len, b' ');
+        Ok(header)
+    }
+}
+
+impl std::fmt::Debug for Save<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Save({} tensors)", self.tensors.len())
+    }
+}
