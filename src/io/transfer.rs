@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, thread};
 
 use super::job::{self, Control, Ending};
@@ -13,7 +13,7 @@ use super::{Batch, Outcome};
 use crate::error::Direction;
 use crate::pool::{Lender, Returning, Span, Watcher};
 use crate::process::Origin;
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use crate::sync::{self, Condvar, Mutex, MutexGuard};
 
 /// A read or write in progress. Await it on any runtime, or call [`wait`](Self::wait).
 ///
@@ -35,7 +35,7 @@ use crate::sync::{Condvar, Mutex, MutexGuard};
 /// ```
 #[must_use = "the memory and the result come back through this handle"]
 pub struct Transfer<M, R = Outcome> {
-    shared: Arc<Shared<(M, R)>>,
+    shared: sync::Arc<Shared<(M, R)>>,
     direction: Direction,
     /// The pools that the memory returns to if the handle is dropped.
     lenders: Vec<Lender>,
@@ -79,7 +79,7 @@ impl<M: Send + 'static, R: Send + 'static> Transfer<M, R> {
     ) -> Self {
         let state =
             Mutex::new(State { ended: false, output: None, waker: None, returning: Vec::new() });
-        let shared = Arc::new(Shared {
+        let shared = sync::Arc::new(Shared {
             state,
             ended: Condvar::default(),
             control: Control::default(),
@@ -170,10 +170,10 @@ impl<M, R> Transfer<M, R> {
 
     /// Waits for the end, for `limit` at most, and says whether it has come.
     pub fn wait_timeout(&self, limit: Duration) -> bool {
-        let deadline = Instant::now().checked_add(limit);
+        let deadline = sync::now().checked_add(limit);
         let mut state = self.state();
         while !state.ended {
-            match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+            match deadline.map(|deadline| deadline.saturating_duration_since(sync::now())) {
                 Some(Duration::ZERO) => break,
                 left => state = self.shared.ended.wait(state, left),
             }

@@ -4,9 +4,9 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::sync::{Condvar, Mutex};
+use crate::sync::{self, Condvar, Mutex};
 
 type Task = Box<dyn FnOnce() + Send>;
 
@@ -41,9 +41,7 @@ impl Workers {
         let mut queue = self.queue.lock();
         if queue.tasks.len() >= queue.waiting && queue.threads < self.most {
             let workers = self.clone();
-            let thread = std::thread::Builder::new()
-                .name("gpu-lease-io".into())
-                .spawn(move || workers.serve());
+            let thread = sync::spawn("gpu-lease-io", move || workers.serve());
             queue.threads += usize::from(thread.is_ok());
         }
         if queue.threads == 0 {
@@ -62,11 +60,11 @@ impl Workers {
     }
 
     fn next_task(&self) -> Option<Task> {
-        let idle_since = Instant::now();
+        let idle_since = sync::now();
         let mut queue = self.queue.lock();
         while queue.tasks.is_empty() {
             let Some(left) =
-                self.idle_limit.checked_sub(idle_since.elapsed()).filter(|_| !queue.dismissed)
+                self.idle_limit.checked_sub(sync::now() - idle_since).filter(|_| !queue.dismissed)
             else {
                 queue.threads -= 1;
                 return None;

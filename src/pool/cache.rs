@@ -17,9 +17,12 @@ use crate::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 /// Holds a box, or is empty (null), or is shut (dangling).
 struct Slot<T>(AtomicPtr<T>);
 
+/// Loom pays for each slot, and one shows all that eight do.
+const SLOTS: usize = if cfg!(gpu_lease_loom) { 1 } else { 8 };
+
 /// One thread's blocks of one class: one cache line.
 #[repr(align(64))]
-struct Row<T>([Slot<T>; 8]);
+struct Row<T>([Slot<T>; SLOTS]);
 
 struct Shared<T> {
     list: Vec<Box<T>>,

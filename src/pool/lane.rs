@@ -11,7 +11,7 @@ static TAKEN: [AtomicBool; LANES] = [const { AtomicBool::new(false) }; LANES];
 /// Frees a lane when its thread exits. The next thread takes over the cached blocks with it.
 struct Claim(Option<usize>);
 
-thread_local! {
+crate::sync::per_thread! {
     // It has no destructor, so reading it is one load and works while the thread exits.
     static LANE: Cell<usize> = const { Cell::new(usize::MAX) };
     static CLAIM: Claim = Claim(TAKEN.iter().position(|taken| !taken.swap(true, Ordering::Relaxed)));
@@ -20,16 +20,17 @@ thread_local! {
 /// This thread's lane, or a number past [`LANES`] if it has not claimed one.
 #[inline]
 pub(super) fn peek() -> usize {
-    LANE.get()
+    LANE.with(Cell::get)
 }
 
 pub(super) fn claim() -> usize {
     static SHARERS: AtomicUsize = AtomicUsize::new(0);
-    if LANE.get() >= LANES {
+    if peek() >= LANES {
         let own = CLAIM.try_with(|claim| claim.0).ok().flatten();
-        LANE.set(own.unwrap_or_else(|| SHARERS.fetch_add(1, Ordering::Relaxed) % LANES));
+        let lane = own.unwrap_or_else(|| SHARERS.fetch_add(1, Ordering::Relaxed) % LANES);
+        LANE.with(|cell| cell.set(lane));
     }
-    LANE.get()
+    peek()
 }
 
 impl Drop for Claim {

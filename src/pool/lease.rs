@@ -13,6 +13,7 @@ use crate::alloc::{Memory, Region};
 use crate::device::{Device, Event, Timeline};
 use crate::error::{Error, Result};
 use crate::register::Buffer;
+use crate::sync;
 
 /// Memory that is yours alone. Its methods are those of [`Span`], and the ones below.
 ///
@@ -33,7 +34,7 @@ use crate::register::Buffer;
 pub struct Lease(ManuallyDrop<Extent>);
 
 /// Shared, read-only memory, from [`Lease::freeze`]. Clones and slices keep it alive.
-pub struct View(Extent, Arc<Lease>);
+pub struct View(Extent, sync::Arc<Lease>);
 
 is_span!(writable Lease);
 is_span!(View);
@@ -100,7 +101,7 @@ impl Lease {
 
     /// Gives up writing, so that the bytes can be shared.
     pub fn freeze(self) -> View {
-        View(self.0.part(..).expect("the whole is in range"), Arc::new(self))
+        View(self.0.part(..).expect("the whole is in range"), sync::Arc::new(self))
     }
 
     /// Drops many leases with one event per stream between them, rather than one each.

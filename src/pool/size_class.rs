@@ -2,8 +2,9 @@
 
 use crate::{HUGE_PAGE, PAGE};
 
-/// The largest standard class. Larger leases round to huge pages and are not cached.
-const LARGEST: usize = 64 << 20;
+/// The largest standard class. Larger leases round to huge pages and are not cached. Loom
+/// pays for each class's lock, so it gets one class.
+const LARGEST: usize = if cfg!(gpu_lease_loom) { PAGE } else { 64 << 20 };
 const STANDARD: usize = standard_index(LARGEST) + 1;
 
 /// What one lease needs from the pool.

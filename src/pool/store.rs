@@ -15,7 +15,7 @@ use crate::device::Event;
 use crate::error::Shortage;
 use crate::process::Origin;
 use crate::register::Buffer;
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use crate::sync::{self, Condvar, Mutex, MutexGuard};
 
 /// When a device segment is registered with the storage driver, at the latest on first direct use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -148,7 +148,7 @@ impl Store {
         } else {
             // A free waits for the whole GPU, which dropping a lease of a live pool must not.
             let store = self.clone();
-            let _ = std::thread::Builder::new().spawn(move || store.free_idle(store.ledger.lock()));
+            let _ = sync::spawn("gpu-lease-free", move || _ = store.free_idle(store.ledger.lock()));
         }
     }
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::block::Block;
 use super::store::{Store, Waiter, wake_first};
 use super::supply::{Order, Rights, Supplied};
 use super::watcher::Backoff;
 use crate::error::{Error, Result};
-use crate::sync::{Condvar, Mutex};
+use crate::sync::{self, Condvar, Mutex};
 
 type Blocks = Vec<Box<Block>>;
 
@@ -52,7 +52,7 @@ impl Store {
             }
             last_attempt = !self.is_worth_waiting(order);
             if !last_attempt {
-                std::thread::sleep(backoff.next());
+                sync::sleep(backoff.next());
             }
         }
     }
@@ -67,7 +67,7 @@ impl Store {
 
     /// Waits in line, for other holders too.
     pub fn obtain_within(self: &Arc<Self>, order: Order, limit: Duration) -> Result<Blocks> {
-        let deadline = Instant::now().checked_add(limit);
+        let deadline = sync::now().checked_add(limit);
         let alarm = Arc::new(Alarm::default());
         let waker = Waker::from(alarm.clone());
         let mut turn = Turn::new(self, order);
@@ -76,7 +76,7 @@ impl Store {
             if let Poll::Ready(blocks) = turn.poll(&waker) {
                 return blocks;
             }
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(sync::now()));
             if left == Some(Duration::ZERO) {
                 return Err(Error::Timeout(self.shortage(turn.order.requested)));
             }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use crate::device::Event;
 use crate::process::PerProcess;
-use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::sync::{self, Mutex};
 
 /// Keeps a queue of events per stream, so that a slow stream holds back no other.
 #[derive(Default)]
@@ -151,8 +151,7 @@ impl Watcher {
             return;
         }
         let watcher = self.clone();
-        let thread =
-            std::thread::Builder::new().name("gpu-lease-watch".into()).spawn(move || watcher.run());
+        let thread = sync::spawn("gpu-lease-watch", move || watcher.run());
         state.has_thread = thread
             .inspect_err(|error| tracing::warn!(%error, "cannot start the event watcher"))
             .is_ok();
@@ -166,7 +165,7 @@ impl Watcher {
             if self.queued.load(Ordering::Relaxed) < before {
                 backoff = Backoff::new();
             }
-            std::thread::sleep(backoff.next());
+            sync::sleep(backoff.next());
             let mut state = self.state.lock();
             if state.queues.is_empty() {
                 return state.has_thread = false;

@@ -1,14 +1,19 @@
-//! The locks and atomics that a forked child can reach.
+//! The locks, atomics and threads that a forked child can reach.
 //!
 //! These come from `std`, whose locks keep no process-wide table that a child could inherit
 //! locked. They ignore poisoning, because drop must never panic.
+//!
+//! Under `--cfg gpu_lease_loom` they come from loom, so that its models run the real code. Loom's
+//! `Arc` cannot be a method's receiver, so this module's is only for counts that race to zero.
+
+#[cfg_attr(not(gpu_lease_loom), path = "system.rs")]
+#[cfg_attr(gpu_lease_loom, path = "modelled.rs")]
+mod base;
 
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use std::sync as base;
-
-pub(crate) use base::{MutexGuard, atomic};
+pub(crate) use base::{Arc, MutexGuard, atomic, now, per_thread, sleep, spawn};
 
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(base::Mutex<T>);
@@ -38,9 +43,7 @@ impl Condvar {
         limit: Option<Duration>,
     ) -> MutexGuard<'a, T> {
         match limit {
-            Some(limit) => {
-                self.0.wait_timeout(guard, limit).unwrap_or_else(PoisonError::into_inner).0
-            }
+            Some(limit) => base::wait_for(&self.0, guard, limit),
             None => self.0.wait(guard).unwrap_or_else(PoisonError::into_inner),
         }
     }
