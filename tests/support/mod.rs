@@ -1,0 +1,19 @@
+//! What the test binaries share. Each includes it with `#[path = "../support/mod.rs"] mod support;`.
+#![allow(dead_code, unused_imports, reason = "no binary uses all of it")]
+#![allow(clippy::unwrap_used, reason = "a failure here fails the test")]
+
+mod bytes;
+mod rig;
+mod scratch;
+mod stall;
+mod waiting;
+
+pub use bytes::{GUARD, Guarded, assert_bytes, assert_holds, pattern};
+pub use rig::{Paused, Rig, VENDORS};
+pub use scratch::{Scratch, evict};
+pub use stall::Stall;
+pub use waiting::{PATIENCE, block_on, eventually, poll_once, while_blocked};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+pub const PAGE: usize = 4 * KIB;
