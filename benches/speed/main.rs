@@ -1,0 +1,29 @@
+//! Every benchmark, each with its baselines, on whichever device is present.
+//!
+//! `cargo bench` runs them under criterion, and `cargo bench -- --table` runs the contestants of
+//! each in turns and prints their ratios. Either takes a filter, such as `alloc/`. The settings
+//! are in `docs/performance.md`.
+#![allow(clippy::unwrap_used, reason = "a benchmark that fails has nothing to report")]
+
+mod alloc;
+mod batches;
+mod checkpoints;
+mod gpu;
+mod reads;
+mod samples;
+mod suite;
+mod writes;
+
+fn main() {
+    if reads::run_if_child() {
+        return;
+    }
+    let mut suite = suite::Suite::from_args();
+    alloc::contests(&mut suite);
+    reads::contests(&mut suite);
+    batches::contests(&mut suite);
+    writes::contests(&mut suite);
+    checkpoints::contests(&mut suite);
+    gpu::contests(&mut suite);
+    suite.finish();
+}
