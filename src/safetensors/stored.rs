@@ -81,6 +81,12 @@ impl StoredTensor {
         &self.file
     }
 
+    /// Where its first byte lies in that file. Only a tensor at a multiple of 4 KiB can take the
+    /// direct route.
+    pub fn offset(&self) -> u64 {
+        (self.start / 8) as u64
+    }
+
     /// The part whose index along `dim` lies in `range`. Slices can be sliced again.
     pub fn slice(&self, dim: usize, range: Range<usize>) -> Result<Self> {
         self.slice_by(dim, range, 1)
