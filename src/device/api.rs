@@ -155,6 +155,10 @@ pub(super) trait Dialect: Send + Sync {
     /// # Safety
     /// The range and the stream must be valid until the fill has run.
     unsafe fn fill(&self, to: Handle, byte: u8, len: usize, stream: Handle) -> Status;
+    /// The code of this thread's last failure, where the runtime keeps one, and otherwise 0.
+    fn last_error(&self) -> i32;
+    /// Whether, in this version, asking about any event of a capturing stream ends the capture.
+    fn captures_hide_events(&self, version: (i32, i32)) -> bool;
     /// A static C string, or null.
     fn error_name(&self, code: i32) -> *const c_char;
     /// Major and minor, from the runtime's one number.

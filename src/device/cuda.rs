@@ -100,6 +100,14 @@ impl Dialect for Cuda {
         unsafe { invoke!(self.fill, to, byte, len, stream) }
     }
 
+    fn last_error(&self) -> i32 {
+        0
+    }
+
+    fn captures_hide_events(&self, _: (i32, i32)) -> bool {
+        false
+    }
+
     fn error_name(&self, code: i32) -> *const c_char {
         let mut name = ptr::null();
         // SAFETY: the out pointer is valid. An unknown code leaves it null.

@@ -1,7 +1,7 @@
 //! Events: points in a stream's work.
 
 use std::fmt;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
@@ -21,6 +21,8 @@ struct Point {
     outcome: OnceLock<Result<()>>,
     /// Held for writing during a wait: on HIP, a query would block behind it.
     state: RwLock<State>,
+    /// Whether a capture kept the last question from being asked.
+    hidden: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +68,7 @@ impl Event {
             order,
             outcome: OnceLock::new(),
             state: RwLock::new(state),
+            hidden: AtomicBool::new(false),
         })))
     }
 
@@ -81,8 +84,9 @@ impl Event {
             let api = current.api();
             match *state {
                 State::Deferred => Ok(false),
-                // SAFETY: the event is ours, and `resolve` keeps its stream alive.
+                State::Recorded(_) if point.is_hidden(current) => Ok(false),
                 State::Recorded(raw) => {
+                    // SAFETY: the event is ours, and `resolve` keeps its stream alive.
                     current.is_ready(unsafe { invoke!(api.event_query, raw as Handle) })
                 }
                 State::Unrecorded
@@ -106,6 +110,7 @@ impl Event {
             point.retry(&mut state, current);
             match *state {
                 State::Deferred => Err(Error::Capturing),
+                State::Recorded(_) if point.is_hidden(current) => Err(Error::Capturing),
                 // SAFETY: the event is ours, and `resolve` keeps its stream alive.
                 State::Recorded(raw) => current
                     .check(unsafe { invoke!(current.api().event_synchronize, raw as Handle) }),
@@ -173,7 +178,8 @@ impl Event {
     /// Whether it waits for a graph capture to end, which only the user can bring about.
     pub(crate) fn is_deferred(&self) -> bool {
         self.0.as_ref().is_some_and(|point| {
-            point.state.try_read().is_some_and(|state| *state == State::Deferred)
+            point.hidden.load(Ordering::Relaxed)
+                || point.state.try_read().is_some_and(|state| *state == State::Deferred)
         })
     }
 
@@ -205,6 +211,15 @@ fn attempt(timeline: &Timeline, current: &Current<'_>) -> State {
 }
 
 impl Point {
+    /// Whether asking about the event now would ruin a capture that began after it was recorded.
+    fn is_hidden(&self, current: &Current<'_>) -> bool {
+        let hidden = self.timeline.gpu.runtime.0.captures_hide_events
+            && self.timeline.raw != 0
+            && matches!(self.timeline.refuse_capture(current), Err(Error::Capturing));
+        self.hidden.store(hidden, Ordering::Relaxed);
+        hidden
+    }
+
     fn retry(&self, state: &mut State, current: &Current<'_>) {
         if *state == State::Deferred {
             *state = attempt(&self.timeline, current);

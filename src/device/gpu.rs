@@ -110,6 +110,11 @@ impl Current<'_> {
         self.gpu.runtime.0.name(code)
     }
 
+    /// The code of a failure since the GPU was made current, or 0 if that cannot be told.
+    pub fn last_error(&self) -> i32 {
+        if self.saved.had_error { 0 } else { self.dialect().last_error() }
+    }
+
     /// Whether a query found its work finished.
     pub(super) fn is_ready(&self, status: Status) -> Result<bool> {
         if status.code == api::NOT_READY { Ok(false) } else { self.check(status).map(|()| true) }

@@ -5,7 +5,11 @@ use std::path::PathBuf;
 
 use super::api::{Context, CopyKind, Dialect, Function, Handle, Saved, Status, functions, invoke};
 use super::library::{Search, Symbols, roots};
-use crate::error::Result;
+use crate::error::{Error, Result};
+
+const HOST_TO_DEVICE: i32 = 1;
+const DEVICE_TO_HOST: i32 = 2;
+const DEVICE_TO_DEVICE: i32 = 3;
 
 pub(super) const RUNTIME: Search = Search {
     variable: "GPU_LEASE_HIP_LIBRARY",
@@ -37,6 +41,24 @@ fn folders() -> Vec<PathBuf> {
         .chain(["/opt/hipfile".into()])
         .map(|root| root.join("lib"))
         .collect()
+}
+
+/// hipFile is linked against HIP, and a second copy of HIP would not know our pointers.
+pub(super) fn load_storage(runtime: &Symbols, major: i32) -> Result<Symbols> {
+    if major < 7 && STORAGE.named()?.is_none() {
+        return Err(Error::Unsupported(format!(
+            "HIP {major} is too old for hipFile: install ROCm 7.14 or later"
+        )));
+    }
+    let storage = STORAGE.load()?;
+    // A look-up in a library searches what it is linked against too.
+    if storage(c"hipInit").is_some_and(|theirs| Some(theirs) != runtime(c"hipInit")) {
+        return Err(Error::LibraryUnusable {
+            library: "hipFile".into(),
+            reason: "it is linked against another HIP runtime than the one in use".into(),
+        });
+    }
+    Ok(storage)
 }
 
 functions! {
@@ -109,9 +131,9 @@ impl Dialect for Hip {
         stream: Handle,
     ) -> Status {
         let kind = match kind {
-            CopyKind::HostToDevice => 1,
-            CopyKind::DeviceToHost => 2,
-            CopyKind::DeviceToDevice => 3,
+            CopyKind::HostToDevice => HOST_TO_DEVICE,
+            CopyKind::DeviceToHost => DEVICE_TO_HOST,
+            CopyKind::DeviceToDevice => DEVICE_TO_DEVICE,
         };
         // SAFETY: the caller's promise.
         unsafe { invoke!(self.api.copy, to, from, len, kind, stream) }
@@ -120,6 +142,16 @@ impl Dialect for Hip {
     unsafe fn fill(&self, to: Handle, byte: u8, len: usize, stream: Handle) -> Status {
         // SAFETY: the caller's promise.
         unsafe { invoke!(self.api.fill, to, byte.into(), len, stream) }
+    }
+
+    fn last_error(&self) -> i32 {
+        // SAFETY: the call takes nothing.
+        unsafe { invoke!(self.api.peek_error) }.code
+    }
+
+    /// Relaxed mode does not help. The fix came in a patch release of 7.2.
+    fn captures_hide_events(&self, version: (i32, i32)) -> bool {
+        version < (7, 3)
     }
 
     fn error_name(&self, code: i32) -> *const c_char {

@@ -1,7 +1,7 @@
 //! Finds and loads the vendors' shared libraries.
 
 use std::ffi::{CStr, OsStr, OsString, c_void};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ impl Search {
         {
             match open(path.as_os_str(), 0) {
                 Ok(symbols) => return Ok(symbols),
-                Err(reason) if path.is_absolute() && path.exists() => {
+                Err(reason) if was_found(&path, &reason) => {
                     broken.get_or_insert(Error::LibraryUnusable {
                         library: format!("{path:?}"),
                         reason,
@@ -74,6 +74,15 @@ pub(super) fn roots<'a>(variables: &'a [&str]) -> impl Iterator<Item = PathBuf> 
         .filter_map(std::env::var_os)
         .filter(|root: &OsString| !root.is_empty())
         .map(PathBuf::from)
+}
+
+/// Whether a library that failed to load is there. glibc's message starts with the file at fault,
+/// which is the bare name only if the loader's own search found nothing.
+fn was_found(path: &Path, reason: &str) -> bool {
+    if path.parent().is_some_and(|folder| !folder.as_os_str().is_empty()) {
+        return path.exists();
+    }
+    cfg!(target_env = "gnu") && !reason.starts_with(&*path.to_string_lossy())
 }
 
 fn open(path: &OsStr, flags: i32) -> Result<Symbols, String> {

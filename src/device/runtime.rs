@@ -27,6 +27,9 @@ pub(super) struct Loaded {
     pub origin: Origin,
     pub api: Api,
     pub dialect: Box<dyn Dialect>,
+    /// See [`Dialect::captures_hide_events`].
+    pub captures_hide_events: bool,
+    version: (i32, i32),
     gpus: Mutex<Vec<Weak<Gpu>>>,
     symbols: Symbols,
     /// Whether `symbols` is the user's, and so gives the storage functions too.
@@ -88,14 +91,26 @@ impl Runtime {
         // SAFETY: the caller's promise.
         let (api, dialect) = unsafe { api::load(vendor, &symbols) }?;
         let (origin, gpus, storage) = (Origin::here(), Mutex::default(), OnceLock::new());
-        let loaded = Loaded { vendor, origin, api, dialect, gpus, symbols, custom, storage };
+        let mut loaded = Loaded {
+            vendor,
+            origin,
+            api,
+            dialect,
+            captures_hide_events: false,
+            version: (0, 0),
+            gpus,
+            symbols,
+            custom,
+            storage,
+        };
         let _call = VendorCall::begin()?;
-        let mut count = 0;
-        // SAFETY: plain values and a valid out pointer.
+        let (mut count, mut version) = (0, 0);
+        // SAFETY: plain values and valid out pointers.
         let started = unsafe {
             invoke!(loaded.api.init, 0)
                 .ok()
                 .and_then(|()| invoke!(loaded.api.device_count, &mut count).ok())
+                .and_then(|()| invoke!(loaded.api.version, &mut version).ok())
         };
         let absent = |reason| Error::NoDevice { device: format!("for {}", prefix(vendor)), reason };
         match started {
@@ -106,7 +121,9 @@ impl Runtime {
             Ok(()) if count <= 0 => Err(absent("the runtime found no devices".into())),
             Ok(()) => {
                 VendorCall::end_at_exit();
-                loaded.gpus.lock().resize(count as usize, Weak::new());
+                loaded.version = loaded.dialect.split_version(version);
+                loaded.captures_hide_events = loaded.dialect.captures_hide_events(loaded.version);
+                loaded.gpus.get_mut().resize(count as usize, Weak::new());
                 Ok(Self(Arc::new(loaded)))
             }
         }
@@ -130,11 +147,7 @@ impl Runtime {
 
     /// The major and minor version of HIP, or of the CUDA that the driver supports.
     pub fn version(&self) -> Result<(i32, i32)> {
-        let _call = self.0.begin()?;
-        let mut version = 0;
-        // SAFETY: the out pointer is valid.
-        self.0.check(unsafe { invoke!(self.0.api.version, &mut version) })?;
-        Ok(self.0.dialect.split_version(version))
+        self.0.origin.check().map(|()| self.0.version)
     }
 
     /// How many GPUs there are.
@@ -160,14 +173,16 @@ impl Runtime {
     /// Loads hipFile or cuFile, without opening its driver.
     pub(crate) fn storage_symbols(&self) -> Result<Symbols> {
         let [_, search] = searches(self.vendor());
-        let symbols = if self.0.custom { self.0.symbols.clone() } else { search.load()? };
-        let any = [c"hipFileRead", c"cuFileRead"].into_iter().any(|name| symbols(name).is_some());
-        if self.0.custom && !any { Err(search.missing()) } else { Ok(symbols) }
-    }
-
-    /// Whether the runtime exports a function.
-    pub(crate) fn exports(&self, name: &CStr) -> bool {
-        (self.0.symbols)(name).is_some()
+        let symbols = &self.0.symbols;
+        if self.0.custom {
+            let any =
+                [c"hipFileRead", c"cuFileRead"].into_iter().any(|name| symbols(name).is_some());
+            return if any { Ok(symbols.clone()) } else { Err(search.missing()) };
+        }
+        match self.vendor() {
+            Vendor::Amd => hip::load_storage(symbols, self.0.version.0),
+            Vendor::Nvidia => search.load(),
+        }
     }
 
     /// The one value that the floor above keeps with this runtime.

@@ -1,5 +1,6 @@
 //! Memory that is registered with the storage driver, or can be.
 
+use std::io;
 use std::sync::OnceLock;
 
 use super::library::Library;
@@ -8,7 +9,8 @@ use crate::error::{Error, Result};
 
 /// A region with its registration. Dropping it deregisters, and then frees.
 ///
-/// For memory that you own, make the region with [`Region::from_raw_parts`].
+/// For memory that someone else owns, make the region with [`Region::from_raw_parts`]. The
+/// buffer is then the scope of the registration, and frees nothing.
 #[derive(Debug)]
 pub struct Buffer {
     region: Region,
@@ -16,11 +18,35 @@ pub struct Buffer {
     registered: OnceLock<bool>,
 }
 
+/// A failed [`Buffer::register`], which hands the memory back. `?` turns it into its error.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct Refused {
+    /// The memory, not registered. [`Buffer::unregistered`] still takes it.
+    pub region: Region,
+    /// Why it was refused.
+    pub error: Error,
+}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        refused.error
+    }
+}
+
+impl From<Refused> for io::Error {
+    fn from(refused: Refused) -> Self {
+        refused.error.into()
+    }
+}
+
 impl Buffer {
     /// Registers the region, passing `flags` to the vendor. hipFile refuses host memory.
-    pub fn register(region: Region, flags: i32) -> Result<Self> {
-        register(&region, flags)?;
-        Ok(Self { region, registered: true.into() })
+    pub fn register(region: Region, flags: i32) -> Result<Self, Refused> {
+        match register(&region, flags) {
+            Ok(()) => Ok(Self { region, registered: true.into() }),
+            Err(error) => Err(Refused { region, error }),
+        }
     }
 
     /// A buffer that [`try_register`](Self::try_register) may register later.

@@ -2,21 +2,21 @@
 
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
-use std::{fmt, io, ptr};
+use std::{fmt, fs, ptr};
 
-use hipfile_sys::{Descriptor, FileHandle, Status, code};
+use hipfile_sys::{Descriptor, FileHandle};
 use rustix::fs::OFlags;
 
 use super::Buffer;
 use super::library::Library;
 use crate::device::Device;
-use crate::error::{Cause, Direction, Error, Result};
+use crate::error::{Cause, Direction, Error, Result, TransferError};
 
 /// A file handle of hipFile or cuFile, for every GPU of one runtime. It keeps the file open.
 pub struct RegisteredFile {
     pub(super) device: Device,
     pub(super) handle: usize,
-    _file: Box<dyn AsFd + Send + Sync>,
+    file: Box<dyn AsFd + Send + Sync>,
 }
 
 impl RegisteredFile {
@@ -31,26 +31,36 @@ impl RegisteredFile {
         // SAFETY: both pointers are valid, and the descriptor stays open until deregistration.
         let status = unsafe { (library.api.handle_register)(&mut handle, &mut descriptor) };
         library.check(&current, "HandleRegister", status)?;
-        Ok(Self { device: device.clone(), handle: handle as usize, _file: Box::new(file) })
+        Ok(Self { device: device.clone(), handle: handle as usize, file: Box::new(file) })
     }
 
     /// One vendor call that reads from `offset` into `range` of the buffer. It returns the bytes
     /// moved, which may be fewer, and is ordered against no stream.
     pub fn read_at(&self, buffer: &mut Buffer, range: Range<usize>, offset: u64) -> Result<usize> {
-        // SAFETY: the buffer is borrowed uniquely.
-        unsafe { self.transfer(Direction::Read, buffer, range, offset) }
-            .map_err(|cause| self.error("Read", cause))
+        self.blocking(Direction::Read, buffer, range, offset)
     }
 
     /// The same for a write.
     pub fn write_at(&self, buffer: &Buffer, range: Range<usize>, offset: u64) -> Result<usize> {
-        // SAFETY: nobody can change the buffer while it is borrowed.
-        unsafe { self.transfer(Direction::Write, buffer, range, offset) }
-            .map_err(|cause| self.error("Write", cause))
+        self.blocking(Direction::Write, buffer, range, offset)
+    }
+
+    fn blocking(
+        &self,
+        direction: Direction,
+        buffer: &Buffer,
+        range: Range<usize>,
+        offset: u64,
+    ) -> Result<usize> {
+        self.admit(buffer, &range, offset)?;
+        let len = range.len();
+        // SAFETY: both callers have borrowed the buffer, the one that reads into it uniquely.
+        unsafe { self.transfer(direction, buffer, range, offset) }
+            .map_err(|cause| self.error(direction, offset, len, 0, cause))
     }
 
     /// Whether this handle is good for memory of `device`.
-    pub(crate) fn serves(&self, device: &Device) -> bool {
+    fn serves(&self, device: &Device) -> bool {
         self.device.runtime() == device.runtime()
     }
 
@@ -102,27 +112,20 @@ impl RegisteredFile {
                 function(self.handle as FileHandle, base, len, offset, range.start as i64);
             (returned, *libc::__errno_location())
         };
-        let code = match (returned, errno) {
-            (0.., _) => return Ok(returned as usize),
-            (-1, 1..code::BASE) => return Err(Cause::Os(errno)),
-            // cuFile leaves its own codes in errno.
-            (-1, code::BASE..) => errno,
-            _ => returned.saturating_neg() as i32,
-        };
-        Err(library.error(&current, name, Status::new(code)).into())
+        library.blocking_result(&current, name, returned, errno)
     }
 
-    pub(super) fn error(&self, call: &str, cause: Cause) -> Error {
-        let prefix = self.device.runtime().map_or("", |runtime| runtime.vendor().prefix());
-        match cause {
-            Cause::Other(error) => error,
-            Cause::Os(code) => Error::Driver {
-                call: format!("{prefix}{call}").into(),
-                code,
-                name: io::Error::from_raw_os_error(code).kind().to_string().into(),
-            },
-            other => Error::Invalid(other.to_string()),
-        }
+    pub(super) fn error(
+        &self,
+        direction: Direction,
+        offset: u64,
+        len: usize,
+        done: usize,
+        cause: Cause,
+    ) -> Error {
+        let link = format!("/proc/self/fd/{}", self.file.as_fd().as_raw_fd());
+        let path = fs::read_link(&link).unwrap_or_else(|_| link.into());
+        Error::Transfer(Box::new(TransferError { direction, path, offset, len, done, cause }))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use hipfile_sys::{Api, Status, Vendor, Version, code};
 
 use crate::device::{Current, Device};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::process::VendorCall;
 
 pub(super) struct Library {
@@ -79,13 +79,63 @@ impl Library {
         status.result().map_err(|status| self.error(current, call, status))
     }
 
+    /// A function that old releases lack.
+    pub fn require<F>(&self, call: &str, function: Option<F>) -> Result<F> {
+        function.ok_or_else(|| {
+            Error::Unsupported(format!("this library has no {}{call}", self.api.vendor.prefix()))
+        })
+    }
+
+    /// Decodes what a blocking read or write returned, with the errno that it left.
+    pub fn blocking_result(
+        &self,
+        current: &Current<'_>,
+        call: &str,
+        returned: isize,
+        errno: i32,
+    ) -> Result<usize, Cause> {
+        let status = match (returned.saturating_neg() as i32, errno) {
+            _ if returned >= 0 => return Ok(returned as usize),
+            // cuFile leaves its own codes in errno too.
+            (1, 1..) => return Err(self.cause(current, call, errno)),
+            (code::GPU_DRIVER_ERROR, _) => {
+                Status { err: code::GPU_DRIVER_ERROR, driver_err: current.last_error() }
+            }
+            // Up to 0.6, hipFile passes HIP's own codes on.
+            (code @ ..code::BASE, _) if self.api.vendor == Vendor::Amd => Status::new(code),
+            _ => return self.queued_result(current, call, returned),
+        };
+        Err(self.error(current, call, status).into())
+    }
+
+    /// Decodes the result slot of a read or write that ran on one of the library's threads.
+    pub fn queued_result(
+        &self,
+        current: &Current<'_>,
+        call: &str,
+        result: isize,
+    ) -> Result<usize, Cause> {
+        match result {
+            0.. => Ok(result as usize),
+            // A system call failed, and its errno stayed on that thread.
+            -1 => Err(Cause::Os(libc::EIO)),
+            _ => Err(self.cause(current, call, result.saturating_neg() as i32)),
+        }
+    }
+
+    fn cause(&self, current: &Current<'_>, call: &str, code: i32) -> Cause {
+        if code < code::BASE {
+            return Cause::Os(code);
+        }
+        self.error(current, call, Status::new(code)).into()
+    }
+
     pub fn error(&self, current: &Current<'_>, call: &str, status: Status) -> Error {
         let name = match hipfile_sys::describe(self.api.vendor, status.err) {
             Some((name, _)) if status.err == code::GPU_DRIVER_ERROR && status.driver_err != 0 => {
                 format!("{name}: {}", current.error_name(status.driver_err)).into()
             }
             Some((name, text)) => format!("{name}: {text}").into(),
-            // Up to 0.6, hipFile passes HIP's own codes on.
             None => current.error_name(status.err),
         };
         Error::Driver {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::atomic::Ordering;
 
-use hipfile_sys::Vendor;
+use hipfile_sys::{Vendor, Version, code};
 use rustix::fs::FileType;
 
 use super::library::Library;
@@ -68,10 +68,7 @@ pub fn check_machine(device: &Device) -> Result<()> {
                 !forced("HIPFILE_FORCE_COMPAT_MODE"),
                 "HIPFILE_FORCE_COMPAT_MODE is true: unset it",
             )?;
-            require(!Path::new("/dev/dxg").exists(), "hipFile has no direct path under WSL")?;
-            let recent =
-                device.runtime().is_some_and(|runtime| runtime.exports(c"hipGetProcAddress"));
-            require(recent, "this HIP runtime is too old for hipFile: install ROCm 7.14 or later")
+            require(!Path::new("/dev/dxg").exists(), "hipFile has no direct path under WSL")
         }
         Vendor::Nvidia => {
             require(
@@ -106,6 +103,35 @@ pub fn check_file_system(device: &Device, file: impl AsFd) -> Result<()> {
         library.standalone || is_disk || networked || [EXT4, XFS].contains(&kind),
         "this file system has no direct route: put the file on ext4 or XFS on an NVMe drive",
     )
+}
+
+/// Fails unless the library's stream-ordered reads and writes work: from hipFile 0.6 and cuFile 1.7.
+///
+/// The version alone decides, since older releases export the same functions.
+pub fn check_stream_calls(device: &Device) -> Result<()> {
+    require_version(device, "stream calls", Version::new(0, 6, 0))
+}
+
+/// Fails unless the library's batches work: from hipFile 0.5 and cuFile 1.7.
+///
+/// The version alone decides, since an older hipFile accepts a batch and never runs it.
+pub fn check_batch_calls(device: &Device) -> Result<()> {
+    require_version(device, "batch calls", Version::new(0, 5, 0))
+}
+
+fn require_version(device: &Device, calls: &str, hipfile: Version) -> Result<()> {
+    let vendor = Library::of(device)?.api.vendor;
+    let needed = if vendor == Vendor::Amd { hipfile } else { Version::new(1, 7, 0) };
+    let found = match super::version(device) {
+        Ok(version) if version >= needed => return Ok(()),
+        Ok(version) => version.to_string(),
+        Err(Error::Driver { code: code::DRIVER_VERSION_READ_ERROR, .. }) => "older".into(),
+        Err(error) => return Err(error),
+    };
+    Err(Error::Unsupported(format!(
+        "{calls} need {} {needed} or later, and this one is {found}",
+        vendor.prefix()
+    )))
 }
 
 /// Opening hipFile is bookkeeping. Opening cuFile takes up to two seconds.
