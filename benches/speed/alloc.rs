@@ -114,7 +114,7 @@ pub fn contests(suite: &mut Suite) {
     suite.contest("alloc/4 KiB", Work::Operations(count), &["mimalloc"], |device| {
         let pool = Pool::new(device).unwrap();
         let mimalloc = || {
-            let layout = Layout::from_size_align(black_box(4096), 4096).unwrap();
+            let layout = Layout::from_size_align(black_box(4096), 16).unwrap();
             // SAFETY: the size is not zero, and the block is freed with the layout that made it.
             unsafe { MiMalloc.dealloc(black_box(MiMalloc.alloc(layout)), layout) }
         };

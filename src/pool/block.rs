@@ -32,7 +32,15 @@ pub(super) struct Block {
     events: Mutex<Vec<Event>>,
 }
 
+pub(super) type Blocks = Vec<Box<Block>>;
+
 impl Block {
+    /// A whole buffer that belongs to no pool.
+    pub fn foreign(buffer: Buffer) -> Box<Self> {
+        let len = buffer.region().len();
+        Self::new(Arc::new(buffer), len, None, None)
+    }
+
     pub fn new(
         buffer: Arc<Buffer>,
         size: usize,

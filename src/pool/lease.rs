@@ -146,10 +146,9 @@ impl Drop for Lease {
     fn drop(&mut self) {
         // SAFETY: the lease owns a piece, and ends here.
         unsafe {
-            if self.0.uses.get().is_none() {
-                Block::release(self.0.block);
-            } else {
-                release_used(self.0.block, self.0.uses.take(), Event::cover);
+            match self.0.uses.take() {
+                None => Block::release(self.0.block),
+                uses => release_used(self.0.block, uses, Event::cover),
             }
         }
     }
@@ -159,7 +158,7 @@ impl Drop for Lease {
 impl From<Buffer> for Lease {
     fn from(buffer: Buffer) -> Self {
         let len = buffer.region().len();
-        Self::new(Block::new(Arc::new(buffer), len, None, None), len)
+        Self::new(Block::foreign(buffer), len)
     }
 }
 

@@ -20,7 +20,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use block::Block;
+use block::{Block, Blocks};
 pub use builder::PoolBuilder;
 pub use lease::{Lease, View};
 use size_class::Want;
@@ -113,19 +113,19 @@ impl Pool {
     ///
     /// At the budget it waits for memory that comes back by itself, from behind GPU work or from
     /// an abandoned transfer. It never waits for another holder, so it cannot deadlock.
-    #[inline]
+    #[inline(always)]
     pub fn lease(&self, len: usize) -> Result<Lease> {
         self.lease_with(len, |store, order| store.obtain(&order))
     }
 
     /// As [`lease`](Self::lease), but it never waits for the GPU, and so frees no segment either.
-    #[inline]
+    #[inline(always)]
     pub fn try_lease(&self, len: usize) -> Result<Lease> {
         self.lease_with(len, |store, order| store.obtain_now(&order))
     }
 
     /// As [`lease`](Self::lease), but it also waits for other holders, in order of arrival.
-    #[inline]
+    #[inline(always)]
     pub fn lease_timeout(&self, len: usize, limit: Duration) -> Result<Lease> {
         self.lease_with(len, |store, order| store.obtain_within(order, limit))
     }
@@ -135,8 +135,8 @@ impl Pool {
     pub fn lease_async(&self, len: usize) -> impl Future<Output = Result<Lease>> + Send + 'static {
         let pool = self.clone();
         async move {
-            if let Some(lease) = pool.cached(len) {
-                return Ok(lease);
+            if let Some(block) = pool.cached(len) {
+                return Ok(Lease::new(block, len));
             }
             let mut turn = Turn::new(&pool.store, pool.order(&[len]));
             let blocks = std::future::poll_fn(|context| {
@@ -146,7 +146,7 @@ impl Pool {
                 }
                 poll
             });
-            Ok(pool.wrap(&mut blocks.await?.into_iter(), len))
+            Ok(Lease::new(pool.next_block(&mut blocks.await?.into_iter(), len), len))
         }
     }
 
@@ -160,7 +160,7 @@ impl Pool {
     /// Threads that each need several leases cannot deadlock one another this way.
     pub fn lease_many(&self, sizes: &[usize], limit: Duration) -> Result<Vec<Lease>> {
         let mut blocks = self.store.obtain_within(self.order(sizes), limit)?.into_iter();
-        Ok(sizes.iter().map(|&len| self.wrap(&mut blocks, len)).collect())
+        Ok(sizes.iter().map(|&len| Lease::new(self.next_block(&mut blocks, len), len)).collect())
     }
 
     /// Leases all these sizes or none, for long-lived data such as a model's tensors.
@@ -184,7 +184,10 @@ impl Pool {
                 leases[index] = Some(rest.split_off(start)?.trimmed_to(sizes[index]));
             }
         }
-        Ok(leases.into_iter().map(|lease| lease.unwrap_or_else(|| self.empty())).collect())
+        Ok(leases
+            .into_iter()
+            .map(|lease| lease.unwrap_or_else(|| Lease::new(self.empty(), 0)))
+            .collect())
     }
 
     /// Allocates room for `count` leases of `len` bytes ahead of use, and registers it where
@@ -231,45 +234,44 @@ impl Pool {
     }
 
     #[inline]
-    fn cached(&self, len: usize) -> Option<Lease> {
+    fn cached(&self, len: usize) -> Option<Box<Block>> {
         if self.store.origin.is_inherited() {
             return None;
         }
-        let block = self.store.caches.take_own(self.store.classes.class(len)?)?;
-        Some(Lease::new(block, len))
+        self.store.caches.take_own(self.store.classes.class(len)?)
     }
 
-    #[inline]
+    /// Both paths give a block, so that the lease is put together once, in the caller's frame.
+    #[inline(always)]
     fn lease_with(
         &self,
         len: usize,
-        obtain: impl FnOnce(&Arc<Store>, Order) -> Result<Vec<Box<Block>>>,
+        obtain: impl FnOnce(&Arc<Store>, Order) -> Result<Blocks>,
     ) -> Result<Lease> {
-        match self.cached(len) {
-            Some(lease) => Ok(lease),
-            None => self.lease_missed(len, obtain),
-        }
+        let block = match self.cached(len) {
+            Some(block) => block,
+            None => self.missed(len, obtain)?,
+        };
+        Ok(Lease::new(block, len))
     }
 
     #[cold]
-    fn lease_missed(
+    #[inline(never)]
+    fn missed(
         &self,
         len: usize,
-        obtain: impl FnOnce(&Arc<Store>, Order) -> Result<Vec<Box<Block>>>,
-    ) -> Result<Lease> {
+        obtain: impl FnOnce(&Arc<Store>, Order) -> Result<Blocks>,
+    ) -> Result<Box<Block>> {
         let store = &self.store;
         store.origin.check()?;
-        if len == 0 {
-            return Ok(self.empty());
-        }
         let cached = || store.caches.take(store.classes.class(len)?);
         let polled = || {
             store.watcher.poll();
             cached()
         };
         match cached().or_else(polled) {
-            Some(block) => Ok(Lease::new(block, len)),
-            None => Ok(self.wrap(&mut obtain(store, self.order(&[len]))?.into_iter(), len)),
+            Some(block) => Ok(block),
+            None => Ok(self.next_block(&mut obtain(store, self.order(&[len]))?.into_iter(), len)),
         }
     }
 
@@ -285,15 +287,12 @@ impl Pool {
         Order::new(sizes.iter().filter(|&&len| len > 0).map(|&len| (want(len), len)))
     }
 
-    fn wrap(&self, blocks: &mut impl Iterator<Item = Box<Block>>, len: usize) -> Lease {
-        (len > 0)
-            .then(|| blocks.next())
-            .flatten()
-            .map_or_else(|| self.empty(), |block| Lease::new(block, len))
+    fn next_block(&self, blocks: &mut impl Iterator<Item = Box<Block>>, len: usize) -> Box<Block> {
+        (len > 0).then(|| blocks.next()).flatten().unwrap_or_else(|| self.empty())
     }
 
-    fn empty(&self) -> Lease {
-        Buffer::unregistered(Region::empty(self.device(), self.memory())).into()
+    fn empty(&self) -> Box<Block> {
+        Block::foreign(Buffer::unregistered(Region::empty(self.device(), self.memory())))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::block::Block;
+use super::block::{Block, Blocks};
 use super::heap::{Fit, Place};
 use super::size_class::Want;
 use super::store::{Ledger, Registering, Store};
@@ -44,7 +44,7 @@ pub(super) struct Rights {
 }
 
 /// The blocks, or `None` if the budget has no room.
-pub(super) type Supplied<T = Vec<Box<Block>>> = Result<Option<T>>;
+pub(super) type Supplied<T = Blocks> = Result<Option<T>>;
 
 impl Store {
     pub fn supply(self: &Arc<Self>, order: &Order, rights: Rights) -> Supplied {
@@ -104,8 +104,14 @@ impl Store {
                 refusal => {
                     let mut ledger = self.ledger.lock();
                     blocks.into_iter().for_each(|block| _ = ledger.take_back(&block));
-                    if !rights.first_in_line {
-                        super::store::wake_first(ledger);
+                    // The first waiter must not wake itself, or it would never sleep.
+                    if rights.first_in_line {
+                        drop(ledger)
+                    } else {
+                        super::store::wake_first(ledger)
+                    }
+                    if !self.settings.pooling && index > 0 {
+                        self.free_idle(self.ledger.lock());
                     }
                     return refusal.map(|_| None);
                 }

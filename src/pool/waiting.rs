@@ -4,14 +4,12 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-use super::block::Block;
+use super::block::Blocks;
 use super::store::{Store, Waiter, wake_first};
 use super::supply::{Order, Rights, Supplied};
 use super::watcher::Backoff;
 use crate::error::{Error, Result};
 use crate::sync::{self, Condvar, Mutex};
-
-type Blocks = Vec<Box<Block>>;
 
 impl Store {
     /// One attempt, after a look at the events. An order that can never fit is an error.
@@ -108,7 +106,9 @@ impl Turn {
 
     fn advance(&mut self, waker: &Waker) -> Supplied {
         self.store.refuse_impossible(&self.order)?;
-        if self.ticket.is_none() && self.store.ledger.lock().waiters.is_empty() {
+        if self.ticket.is_none()
+            && (self.order.least == 0 || self.store.ledger.lock().waiters.is_empty())
+        {
             // Joining the line empties every cache, so it is worth trying without.
             if let Some(blocks) = self.attempt(false)? {
                 return Ok(Some(blocks));
