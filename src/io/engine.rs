@@ -1,14 +1,17 @@
 //! The threads, rings and staging memory that transfers share.
 
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use super::plan::CHUNK;
 use super::ring::Ring;
 use super::staging::{LARGEST_SLOT, Staging};
 use super::workers::Workers;
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::pool::Stats;
 use crate::process::{Origin, PerProcess};
 use crate::sync::Mutex;
 
@@ -34,6 +37,8 @@ struct Inner {
     settings: EngineBuilder,
     workers: Arc<Workers>,
     stock: Mutex<Stock>,
+    /// The withheld bytes of staging that has been dropped.
+    written_off: Arc<AtomicUsize>,
 }
 
 /// What is kept between transfers. Each flag says that the entry was used since the last sweep.
@@ -87,6 +92,7 @@ impl EngineBuilder {
             settings: self,
             workers,
             stock: Mutex::default(),
+            written_off: Arc::default(),
         })))
     }
 
@@ -117,16 +123,18 @@ impl Engine {
 
     /// The staging memory that the engine holds now, over all devices.
     pub fn staging_bytes(&self) -> usize {
-        let pools: Vec<_> = self
-            .or_shared()
-            .0
-            .stock
-            .lock()
-            .staging
-            .iter()
-            .map(|(staging, _)| staging.clone())
-            .collect();
-        pools.iter().map(|staging| staging.reserved()).sum()
+        self.staging_stats().map(|stats| stats.reserved).sum()
+    }
+
+    /// The staging memory that was poisoned by failed GPU work, and is never used or freed again.
+    pub fn withheld_bytes(&self) -> usize {
+        let held: usize = self.staging_stats().map(|stats| stats.withheld).sum();
+        held + self.or_shared().0.written_off.load(Ordering::Relaxed)
+    }
+
+    fn staging_stats(&self) -> impl Iterator<Item = Stats> {
+        let pools = self.or_shared().0.stock.lock().staging.clone();
+        pools.into_iter().map(|(staging, _)| staging.stats())
     }
 
     /// This engine, unless its threads were left behind in a parent process.
@@ -148,6 +156,13 @@ impl Engine {
         self.0.settings.blocking_threads()
     }
 
+    /// The bytes that one thread keeps in flight. The total grows with the threads, up to half of
+    /// staging, which leaves the other half for copies.
+    pub(super) fn ring_bytes(&self) -> usize {
+        let EngineBuilder { staging, threads, .. } = self.0.settings;
+        (staging / 2 / threads).clamp(2 * CHUNK, 8 * CHUNK)
+    }
+
     pub(super) fn staging(&self, device: &Device) -> Result<Arc<Staging>> {
         let mut stock = self.0.stock.lock();
         if let Some((staging, used)) =
@@ -156,17 +171,20 @@ impl Engine {
             *used = true;
             return Ok(staging.clone());
         }
-        let staging = Arc::new(Staging::new(device, self.0.settings.staging)?);
+        let staging =
+            Arc::new(Staging::new(device, self.0.settings.staging, self.0.written_off.clone())?);
         stock.staging.push((staging.clone(), true));
         self.sweep_later(&mut stock);
         Ok(staging)
     }
 
-    /// Makes the next transfer start with fresh staging, if this has lost memory.
-    pub(super) fn replace_if_damaged(&self, staging: &Arc<Staging>) {
-        if staging.is_damaged() {
+    /// If this staging has lost memory, says so and has fresh staging take its place.
+    pub(super) fn retire_if_damaged(&self, staging: &Arc<Staging>) -> bool {
+        let damaged = staging.stats().withheld > 0;
+        if damaged {
             self.0.stock.lock().staging.retain(|(kept, _)| !Arc::ptr_eq(kept, staging));
         }
+        damaged
     }
 
     pub(super) fn take_ring(&self) -> Option<Ring> {

@@ -14,8 +14,9 @@ use crate::device::{Device, Stream};
 use crate::error::{Direction, Error, Result};
 use crate::pool::{Access, Lease, Span};
 
-/// Below this, a host transfer is one buffered system call: planning would cost more than it saves.
-const SMALL: usize = 64 << 10;
+/// Below this, a host transfer is one buffered system call: planning would cost more than it
+/// saves, and a run of such reads gets the kernel's readahead.
+const SMALL: usize = 256 << 10;
 
 /// An open file. Clones share the descriptor, and each has a position of its own.
 ///

@@ -251,6 +251,7 @@ impl Job<'_> {
             file: file as u32,
             space,
             slack,
+            starts_region: address == span.buffer().region().as_ptr() as usize,
             direct: false,
             offset: runs.offset,
             address,

@@ -1,12 +1,14 @@
 //! The memory that bytes pass through when they cannot go straight into a lease.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::plan::CHUNK;
 use crate::alloc::{Allocator, Memory, Region, SystemAllocator};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::pool::{Lease, Pool};
+use crate::pool::{Lease, Pool, Stats};
 use crate::register::Routing;
 
 /// The most that one step needs. Segments are multiples of it, so any idle one suits any step,
@@ -14,7 +16,11 @@ use crate::register::Routing;
 pub(super) const LARGEST_SLOT: usize = 2 * CHUNK;
 
 /// One device's staging memory: pinned for a GPU, and plain for the host.
-pub(super) struct Staging(Pool);
+pub(super) struct Staging {
+    pool: Pool,
+    /// Takes over the count of withheld bytes when this is dropped.
+    written_off: Arc<AtomicUsize>,
+}
 
 /// Pinned memory where the runtime grants it. Copies from ordinary memory are slower, but right.
 struct PinnedIfPossible([SystemAllocator; 2]);
@@ -39,7 +45,7 @@ unsafe impl Allocator for PinnedIfPossible {
 }
 
 impl Staging {
-    pub fn new(device: &Device, budget: usize) -> Result<Self> {
+    pub fn new(device: &Device, budget: usize, written_off: Arc<AtomicUsize>) -> Result<Self> {
         let allocator = PinnedIfPossible(
             [Memory::Pinned, Memory::Host].map(|memory| SystemAllocator::new(device, memory)),
         );
@@ -48,33 +54,34 @@ impl Staging {
             .ceiling(budget / LARGEST_SLOT * LARGEST_SLOT)
             .segment_size(4 * LARGEST_SLOT)
             .build()
-            .map(Self)
+            .map(|pool| Self { pool, written_off })
     }
 
     pub fn device(&self) -> &Device {
-        self.0.device()
+        self.pool.device()
     }
 
-    pub fn reserved(&self) -> usize {
-        self.0.stats().reserved
-    }
-
-    /// Whether failed GPU work has cost it memory for good.
-    pub fn is_damaged(&self) -> bool {
-        self.0.stats().withheld > 0
+    pub fn stats(&self) -> Stats {
+        self.pool.stats()
     }
 
     pub fn try_slot(&self, len: usize) -> Result<Lease> {
-        self.0.try_lease(len.next_power_of_two())
+        self.pool.try_lease(len.next_power_of_two())
     }
 
     /// Waits for other steps to finish. The caller must hold no slot, or two could deadlock.
     pub fn slot(&self, len: usize) -> Result<Lease> {
         loop {
-            match self.0.lease_timeout(len.next_power_of_two(), Duration::from_secs(1)) {
+            match self.pool.lease_timeout(len.next_power_of_two(), Duration::from_secs(1)) {
                 Err(Error::Timeout(shortage)) if shortage.withheld == 0 => {}
                 result => return result,
             }
         }
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        self.written_off.fetch_add(self.stats().withheld, Ordering::Relaxed);
     }
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use crate::sync::{self, Condvar, Mutex};
@@ -13,6 +14,8 @@ type Task = Box<dyn FnOnce() + Send>;
 pub(super) struct Workers {
     queue: Mutex<Queue>,
     posted: Condvar,
+    /// Threads that are in a team, or asked to join one.
+    teamed: AtomicUsize,
     most: usize,
     idle_limit: Duration,
 }
@@ -27,7 +30,13 @@ struct Queue {
 
 impl Workers {
     pub fn new(most: usize, idle_limit: Duration) -> Arc<Self> {
-        Arc::new(Self { queue: Mutex::default(), posted: Condvar::default(), most, idle_limit })
+        Arc::new(Self {
+            queue: Mutex::default(),
+            posted: Condvar::default(),
+            teamed: AtomicUsize::new(0),
+            most,
+            idle_limit,
+        })
     }
 
     /// Runs `task` on a worker, or here if the system has no thread to give.
@@ -95,12 +104,14 @@ impl Workers {
         let shared = unsafe { std::mem::transmute::<&(dyn Fn(&Arc<Team>) + Sync), Work>(work) };
         let roll = Mutex::new(Roll { work: Some(shared), size: 1, at_work: 0, panic: None });
         let team = Arc::new(Team { workers: self.clone(), roll, left: Condvar::default() });
+        self.teamed.fetch_add(1, Ordering::Relaxed);
         let own = catch_unwind(AssertUnwindSafe(|| lead(&team)));
         let mut roll = team.roll.lock();
         roll.work = None;
         while roll.at_work > 0 {
             roll = team.left.wait(roll, None);
         }
+        self.teamed.fetch_sub(roll.size, Ordering::Relaxed);
         if let Some(panic) = own.err().or(roll.panic.take()) {
             drop(roll);
             resume_unwind(panic);
@@ -125,12 +136,18 @@ struct Roll {
 }
 
 impl Team {
-    /// Asks for enough workers to bring the team, with its caller, to `size`.
-    pub fn grow_to(self: &Arc<Self>, size: usize) {
+    /// Asks for workers to bring the team, with its caller, to `size`, as far as that keeps all
+    /// teams together within `in_all` threads.
+    pub fn grow_to(self: &Arc<Self>, size: usize, in_all: usize) {
+        let spare = in_all.saturating_sub(self.workers.teamed.load(Ordering::Relaxed));
+        if spare == 0 || size <= 1 {
+            return;
+        }
         let more = {
             let mut roll = self.roll.lock();
-            let more = size.saturating_sub(roll.size);
+            let more = size.saturating_sub(roll.size).min(spare);
             roll.size += more;
+            self.workers.teamed.fetch_add(more, Ordering::Relaxed);
             more
         };
         for _ in 0..more {

@@ -15,6 +15,7 @@ impl Piece {
             offset: self.offset + from as u64,
             address: self.address + from,
             run: to - from,
+            starts_region: self.starts_region && from == 0,
             slack,
             ..self
         }
@@ -28,6 +29,7 @@ impl Piece {
             offset: self.offset + first as u64 * self.stride,
             address: self.address + first * self.run,
             count,
+            starts_region: self.starts_region && first == 0,
             slack,
             ..self
         }

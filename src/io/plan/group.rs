@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use super::{CHUNK, Hop, JOINT, PACKABLE, PAGE, Piece, Plan, Request, Step, TINY};
+use super::{
+    CHUNK, Hop, JOINT, PACKABLE, PAGE, Piece, Plan, REQUESTS_PER_STEP, Request, Step, TINY,
+};
 use crate::error::Direction;
-
-/// Few enough that a batch of small ranges spreads over threads, and enough to fill a ring.
-const REQUESTS_PER_STEP: usize = 64;
 
 impl Plan {
     pub(super) fn merge_requests(&mut self, direction: Direction) {
@@ -62,6 +61,7 @@ impl Plan {
             }
             let step = self.steps.last_mut().expect("one was just made sure of");
             bytes += own_bytes;
+            self.bytes += request.len;
             request.at = step.slot + request.lead();
             step.slot += request.paged_len();
             step.requests.end += 1;

@@ -25,6 +25,8 @@ const JOINT: usize = 256 << 10;
 /// Pieces below this that adjoin in device memory are packed into one copy: a copy call costs
 /// about as much as moving this many bytes with the CPU.
 const PACKABLE: usize = 32 << 10;
+/// Few enough that a batch of small ranges spreads over threads, and enough to fill a ring.
+const REQUESTS_PER_STEP: usize = 64;
 
 /// `count` runs of a file, `stride` apart, that lie end to end at `address`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub(super) struct Piece {
     pub space: u16,
     /// Bytes after the end in memory that belong to nobody.
     pub slack: u8,
+    /// Whether it lies at the start of an allocation. No copy may run from another into that.
+    pub starts_region: bool,
     /// Whether it goes to hipFile or cuFile.
     pub direct: bool,
     pub offset: u64,
@@ -82,11 +86,20 @@ pub(super) struct Plan {
     pub requests: Vec<Request>,
     pub hops: Vec<Hop>,
     pub steps: Vec<Step>,
+    /// The file bytes of all requests.
+    bytes: usize,
 }
 
 /// Two items whose destinations overlap.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Overlap(pub usize, pub usize);
+
+impl Plan {
+    /// How many threads the work is enough for. Waking one costs as much as copying half a chunk.
+    pub fn shares(&self) -> usize {
+        self.steps.len().min(self.bytes / CHUNK + self.requests.len() / REQUESTS_PER_STEP)
+    }
+}
 
 impl Piece {
     /// The bytes in memory.
@@ -123,7 +136,12 @@ impl Piece {
         let end = self.address + self.len();
         let small = |piece: &Self| piece.run < PACKABLE && !piece.direct;
         let adjoins = next.address == end || next.address == end + self.slack as usize;
-        self.space != 0 && self.space == next.space && adjoins && small(self) && small(next)
+        self.space != 0
+            && self.space == next.space
+            && adjoins
+            && !next.starts_region
+            && small(self)
+            && small(next)
     }
 }
 

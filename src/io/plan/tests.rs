@@ -11,6 +11,7 @@ fn piece(item: usize, space: u16, offset: u64, at: usize, run: usize) -> Piece {
         file: 0,
         space,
         slack: 0,
+        starts_region: false,
         direct: false,
         offset,
         address: BASE + at,
@@ -68,6 +69,12 @@ fn a_copy_runs_over_slack_but_over_no_other_gap() {
         staged(Direction::Read, pieces).unwrap().hops.len()
     };
     assert_eq!((hops(56), hops(55), hops(0)), (1, 10, 10));
+}
+
+#[test]
+fn a_copy_never_spans_two_allocations() {
+    let next = Piece { starts_region: true, ..piece(1, 1, 100, 100, 100) };
+    assert_eq!(staged(Direction::Read, vec![piece(0, 1, 0, 0, 100), next]).unwrap().hops.len(), 2);
 }
 
 #[test]

@@ -13,9 +13,6 @@ use crate::io::plan::{CHUNK, Request};
 use crate::io::ring::DEPTH;
 use crate::io::sys::{Io, Stop};
 
-/// The bytes that one thread keeps in flight. The total grows with the threads, and so with the
-/// machine.
-const RING_BYTES: usize = 8 * CHUNK;
 /// Less than this from one file is not worth opening it a second time with `O_DIRECT`.
 const WORTH_BYPASSING: usize = 64 << 10;
 
@@ -116,13 +113,13 @@ impl Runner<'_> {
             );
         }
         while let Some(Some(ring)) = &self.ring {
-            if ring.in_flight() < DEPTH && self.ring_bytes < RING_BYTES {
+            if ring.in_flight() < DEPTH && self.ring_bytes < self.engine.ring_bytes() {
                 return true;
             }
-            self.reap(true);
+            self.advance();
         }
         self.report.note(Reason::NoIoUring);
-        self.recruit(self.engine.blocking_threads());
+        self.recruit_sleepers();
         false
     }
 

@@ -4,6 +4,7 @@
 mod disk;
 mod memory;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -11,7 +12,7 @@ use rustix::io::Errno;
 use slab::Slab;
 
 use super::job::{Ending, Job};
-use super::plan::Step;
+use super::plan::{CHUNK, Step};
 use super::ring::Ring;
 use super::staging::Staging;
 use super::sys::{Io, Stop, exactly};
@@ -33,6 +34,8 @@ pub(super) struct Runner<'a> {
     ring_bytes: usize,
     completions: Vec<(u64, Result<usize, Errno>)>,
     flights: Slab<Flight<'a>>,
+    /// Flights whose bytes are in their slot, for the CPU to copy once the disk has new work.
+    landed: VecDeque<usize>,
     /// By space, made on first use.
     lanes: Vec<Lane>,
     residency: disk::Residency,
@@ -76,6 +79,7 @@ impl<'a> Runner<'a> {
             ring_bytes: 0,
             completions: Vec::new(),
             flights: Slab::new(),
+            landed: VecDeque::new(),
             lanes: job.spaces.iter().map(|_| Lane::default()).collect(),
             residency: disk::Residency::default(),
             report: Report::default(),
@@ -84,8 +88,10 @@ impl<'a> Runner<'a> {
 
     /// Calls `between` after each step that this thread starts.
     pub fn run(mut self, mut between: impl FnMut()) {
-        self.recruit(self.engine.busy_threads());
         while let Some(step) = self.job.claim_step() {
+            // At each step, since other transfers may have ended and left their cores.
+            let cores = self.engine.busy_threads();
+            self.team.grow_to(cores.min(self.job.plan.shares()), cores);
             if self.job.is_cancelled() {
                 self.fail_step(step, &Cause::Cancelled);
             } else if !(step.direct && self.run_direct(step)) {
@@ -93,11 +99,21 @@ impl<'a> Runner<'a> {
             }
             between();
         }
-        while self.reap(true) {}
+        while self.advance() {}
     }
 
-    fn recruit(&self, threads: usize) {
-        self.team.grow_to(threads.min(self.job.plan.steps.len()));
+    /// Asks for threads that each wait for one disk operation, and so need no core of their own.
+    fn recruit_sleepers(&self) {
+        self.team
+            .grow_to(self.engine.blocking_threads().min(self.job.plan.steps.len()), usize::MAX);
+    }
+
+    /// Finishes a step that has landed, or else waits for the ring. `false` if nothing is left.
+    fn advance(&mut self) -> bool {
+        let Some(key) = self.landed.pop_front() else { return self.reap(true) };
+        self.finish(key);
+        self.reap(false);
+        true
     }
 
     /// Hands the step's one piece to the vendor's library. `false` means that it has to be staged.
@@ -112,7 +128,7 @@ impl<'a> Runner<'a> {
                 return false;
             }
             Ok(Some(handle)) => {
-                self.recruit(self.engine.blocking_threads());
+                self.recruit_sleepers();
                 buffer.try_register();
                 let address = piece.address - buffer.region().as_ptr() as usize;
                 exactly(
@@ -164,6 +180,11 @@ impl<'a> Runner<'a> {
         }
         self.close(key);
         self.reap(false);
+        // While the disk has nothing to do, more reading comes before any copying.
+        let backlog = if self.ring_bytes > 0 { self.engine.ring_bytes() / CHUNK } else { 0 };
+        while self.landed.len() > backlog {
+            self.advance();
+        }
     }
 
     /// The address of the flight's slot, which is leased on first use.
@@ -172,28 +193,37 @@ impl<'a> Runner<'a> {
         if let Some(slot) = slot {
             return Ok(slot.as_ptr() as usize);
         }
-        let staging = match &self.lanes[step.space].staging {
-            Some(staging) => staging.clone(),
-            None => self.lanes[step.space]
-                .staging
-                .insert(self.engine.staging(&self.job.spaces[step.space])?)
-                .clone(),
-        };
-        // This thread's own steps in flight hold slots, so it finishes them before it waits.
-        let slot = loop {
-            match staging.try_slot(step.slot) {
-                Err(Error::Exhausted(_) | Error::OutOfMemory { .. }) if self.reap(true) => {}
-                Err(Error::Exhausted(_) | Error::OutOfMemory { .. }) => {
-                    break staging.slot(step.slot);
-                }
-                other => break other,
+        let slot = self.lease_slot(step).or_else(|error| {
+            // Failed GPU work, perhaps of an earlier transfer, may have used the staging up.
+            let staging = self.lanes[step.space].staging.take();
+            if staging.is_some_and(|staging| self.engine.retire_if_damaged(&staging)) {
+                self.lease_slot(step)
+            } else {
+                Err(error)
             }
-        };
-        let slot = slot.inspect_err(|_| self.engine.replace_if_damaged(&staging))?;
+        })?;
         if step.space != 0 && slot.memory() != Memory::Pinned {
             self.report.note(Reason::NotPinned);
         }
         Ok(self.flights[key].slot.insert(slot).as_ptr() as usize)
+    }
+
+    fn lease_slot(&mut self, step: &Step) -> Result<Lease> {
+        let kept = &mut self.lanes[step.space].staging;
+        let staging = match kept {
+            Some(staging) => staging.clone(),
+            None => kept.insert(self.engine.staging(&self.job.spaces[step.space])?).clone(),
+        };
+        // This thread's own steps in flight hold slots, so it finishes them before it waits.
+        loop {
+            match staging.try_slot(step.slot) {
+                Err(Error::Exhausted(_) | Error::OutOfMemory { .. }) if self.advance() => {}
+                Err(Error::Exhausted(_) | Error::OutOfMemory { .. }) => {
+                    return staging.slot(step.slot);
+                }
+                other => return other,
+            }
+        }
     }
 
     /// This thread's own stream on a GPU, which waits for nothing but its copies.
@@ -209,10 +239,20 @@ impl<'a> Runner<'a> {
 
     /// Counts one of the flight's open parts as ended, and finishes the flight after the last.
     fn close(&mut self, key: usize) {
-        self.flights[key].open -= 1;
-        if self.flights[key].open > 0 {
-            return;
+        let flight = &mut self.flights[key];
+        flight.open -= 1;
+        match flight {
+            Flight { open: 1.., .. } => {}
+            Flight { step: Step { space: 0, .. }, slot: Some(_), .. }
+                if self.job.direction == Direction::Read =>
+            {
+                self.landed.push_back(key)
+            }
+            _ => self.finish(key),
         }
+    }
+
+    fn finish(&mut self, key: usize) {
         let (job, flight) = (self.job, self.flights.remove(key));
         if job.direction == Direction::Read
             && let Err(error) = self.deliver(&flight)
@@ -275,7 +315,6 @@ impl Drop for Runner<'_> {
                 self.job.tally.lock().queued.push((space, end));
             } else if let Err(error) = stream.drain() {
                 self.job.tally.lock().lost.push((space, error));
-                lane.staging.iter().for_each(|staging| self.engine.replace_if_damaged(staging));
             }
         }
         self.job.tally.lock().report += self.report;
