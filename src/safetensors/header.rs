@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ::safetensors::tensor::Metadata;
 
 use super::{LARGEST_HEADER, StoredTensor, bad_checkpoint};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::io::File;
 
 pub(super) const PICKLE: &str =
@@ -22,12 +22,7 @@ pub(super) fn read(file: &File) -> Result<Header> {
     let mut start = vec![0; len.min(32) as usize];
     file.read_bytes_at(&mut start, 0)?;
     // Only a file that is no safetensors is looked at further: any bytes can be a valid length.
-    let refuse = |reason: String| {
-        bad_checkpoint(
-            file.path(),
-            other_format(&start).map_or(reason, |what| format!("this is {what}")),
-        )
-    };
+    let refuse = |reason: String| refusal(file, &start, reason);
     let truncated = |needed: u64| {
         format!("the file is truncated: it has {len} bytes and needs {needed}; download it again")
     };
@@ -65,19 +60,26 @@ pub(super) fn read(file: &File) -> Result<Header> {
     Ok(Header { tensors, metadata: metadata.metadata().clone() })
 }
 
+/// Says what the file is instead, where its first bytes show that, and otherwise gives `reason`.
+pub(super) fn refusal(file: &File, start: &[u8], reason: String) -> Error {
+    bad_checkpoint(
+        file.path(),
+        other_format(start).map_or(reason, |what| format!("this is {what}")),
+    )
+}
+
 fn other_format(start: &[u8]) -> Option<&'static str> {
     match start {
-        // A header, however damaged.
+        // Too little to tell, or a header, however damaged.
+        _ if start.len() <= 8 => None,
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => None,
         [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => Some(PICKLE),
         [b'G', b'G', b'U', b'F', ..] => Some("a GGUF file, not safetensors"),
+        [0xFF, 0xFE, b'{', 0, ..] | [0xFE, 0xFF, 0, b'{', ..] => Some("UTF-16: save it as UTF-8"),
         _ if start.starts_with(b"version https://git-lfs") => {
             Some("a Git LFS pointer, not the weights: run `git lfs pull`")
         }
-        _ if start.trim_ascii_start().starts_with(b"<")
-            && start.is_ascii()
-            && !start.contains(&0) =>
-        {
+        _ if start.trim_ascii_start().starts_with(b"<") && !start.contains(&0) => {
             Some("a web page, not the weights: check the download's address and login")
         }
         _ => None,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use super::{LARGEST_HEADER, bad_checkpoint};
+use super::{LARGEST_HEADER, bad_checkpoint, header};
 use crate::error::Result;
 use crate::io::File;
 
@@ -19,12 +19,15 @@ pub(super) fn read(file: &File) -> Result<BTreeMap<String, PathBuf>> {
     let mut bytes = vec![0; len as usize];
     file.read_bytes_at(&mut bytes, 0)?;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let malformed = |error| bad_checkpoint(path, format!("bad checkpoint index: {error}"));
+    let malformed = |error| header::refusal(file, json, format!("bad checkpoint index: {error}"));
     let mut index: serde_json::Map<_, _> = serde_json::from_slice(json).map_err(malformed)?;
     let map = index
         .remove("weight_map")
         .ok_or_else(|| bad_checkpoint(path, "not a checkpoint index: it has no \"weight_map\""))?;
     let shards: BTreeMap<String, PathBuf> = serde_json::from_value(map).map_err(malformed)?;
+    if shards.is_empty() {
+        return Err(bad_checkpoint(path, "the index names no tensors"));
+    }
 
     // By name alone: in a Hugging Face cache, every shard is a link to somewhere else.
     let folder = path.parent().unwrap_or(Path::new(""));

@@ -83,8 +83,9 @@ impl<'a> Load<'a> {
 
     /// Yields the tensors one by one, while the next ones are read in the background.
     ///
-    /// At most `budget` bytes are loaded and not yet yielded, except that a larger tensor is
-    /// loaded alone. Tensors that you keep count against the pool's own budget.
+    /// At most `budget` bytes are loaded and not yet yielded, with each tensor rounded up to 256,
+    /// except that a larger tensor is loaded alone. Tensors that you keep count against the
+    /// pool's own budget.
     pub fn prefetch(self, pool: &Pool, budget: usize) -> Tensors<'a> {
         Tensors::new(self, pool, budget)
     }

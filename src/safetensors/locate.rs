@@ -14,7 +14,7 @@ pub(super) enum Layout {
 
 pub(super) fn locate(path: &Path) -> Result<Layout> {
     if path.is_dir() {
-        in_folder(&snapshot(path).unwrap_or_else(|| path.into()))
+        in_folder(&snapshot(path)?.unwrap_or_else(|| path.into()))
     } else if has_suffix(path, ".json") {
         Ok(Layout::Index(path.into()))
     } else {
@@ -28,14 +28,21 @@ fn has_suffix(path: &Path, suffix: &str) -> bool {
 
 /// The current snapshot, if this is a model's folder in a Hugging Face cache. A download pinned
 /// to a commit leaves no `refs/main`.
-fn snapshot(folder: &Path) -> Option<PathBuf> {
-    let all = list(&folder.join("snapshots"))
-        .ok()
-        .filter(|_| folder.join("blobs").is_dir() || folder.join("refs").is_dir())?;
+fn snapshot(folder: &Path) -> Result<Option<PathBuf>> {
+    let has = |name| folder.join(name).is_dir();
+    if !(has("snapshots") && (has("blobs") || has("refs"))) {
+        return Ok(None);
+    }
+    let all = list(&folder.join("snapshots"))?;
     let main = std::fs::read_to_string(folder.join("refs/main")).unwrap_or_default();
-    all.iter()
-        .find(|snapshot| all.len() == 1 || snapshot.file_name() == Some(main.trim().as_ref()))
-        .cloned()
+    let is_current = |it: &&PathBuf| all.len() == 1 || it.file_name() == Some(main.trim().as_ref());
+    match (all.iter().find(is_current), all.first()) {
+        (None, Some(first)) => Err(bad_checkpoint(
+            folder,
+            format!("it has several snapshots and none is `main`: name one, such as {first:?}"),
+        )),
+        (current, _) => Ok(current.cloned()),
+    }
 }
 
 /// Hidden entries are left out: copies from macOS have a `._` twin of each file.
@@ -54,7 +61,8 @@ fn list(folder: &Path) -> Result<BTreeSet<PathBuf>> {
 fn in_folder(folder: &Path) -> Result<Layout> {
     let entries = list(folder)?;
     let ending = |suffix| {
-        entries.iter().filter(|path| has_suffix(path, suffix)).cloned().collect::<Vec<_>>()
+        let matching = entries.iter().filter(|path| has_suffix(path, suffix) && !path.is_dir());
+        matching.cloned().collect::<Vec<_>>()
     };
     for usual in
         ["model.safetensors", "model.safetensors.index.json", "diffusion_pytorch_model.safetensors"]
@@ -74,6 +82,10 @@ fn in_folder(folder: &Path) -> Result<Layout> {
                 Some(pickle) => bad_checkpoint(
                     folder,
                     format!("it has no safetensors file; {pickle:?} looks like {PICKLE}"),
+                ),
+                None if folder.join("model_index.json").exists() => bad_checkpoint(
+                    folder,
+                    "this is a pipeline of several models: name the folder of one",
                 ),
                 None => bad_checkpoint(folder, "the folder has no safetensors file"),
             })

@@ -1,6 +1,7 @@
 //! Yields tensors while the next ones are being read.
 
 use std::collections::VecDeque;
+use std::iter::FusedIterator;
 use std::ops::Range;
 
 use super::load::{batch_for, lease_for};
@@ -12,6 +13,11 @@ use crate::pool::{Lease, Pool};
 /// The budget is read ahead in this many parts, so that the disk stays busy as it is used up.
 const PARTS: usize = 4;
 
+/// What a tensor counts against the budget: the next one starts at a multiple of 256 bytes.
+fn footprint(len: usize) -> usize {
+    len.next_multiple_of(256)
+}
+
 /// The iterator of [`Load::prefetch`]. It ends after an error, and dropping it cancels the rest.
 pub struct Tensors<'a> {
     load: Load<'a>,
@@ -21,7 +27,7 @@ pub struct Tensors<'a> {
     next: usize,
     reading: VecDeque<(Range<usize>, Transfer<Vec<Lease>>)>,
     ready: VecDeque<Tensor>,
-    /// The bytes of `reading` and `ready`.
+    /// The footprint of `reading` and `ready`.
     ahead: usize,
     yielded: u64,
     total: u64,
@@ -55,13 +61,14 @@ impl<'a> Tensors<'a> {
     fn read_ahead(&mut self) -> Result<()> {
         while let Some(first) = self.load.tensors.get(self.next) {
             let starved = self.reading.is_empty() && self.ready.is_empty();
-            let part = first.len().max(self.budget / PARTS);
+            let part = footprint(first.len()).max(self.budget / PARTS);
             if !starved && part > self.budget.saturating_sub(self.ahead) {
                 break;
             }
             let rest = &self.load.tensors[self.next..];
             let sums = rest.iter().scan(0, |sum, tensor| {
-                Some(std::mem::replace(sum, *sum + tensor.len()) + tensor.len())
+                *sum += footprint(tensor.len());
+                Some(*sum)
             });
             let mut count = sums.take_while(|&sum| sum <= part).count();
             let leases = loop {
@@ -73,7 +80,7 @@ impl<'a> Tensors<'a> {
                     leases => break leases?,
                 }
             };
-            self.ahead += leases.iter().map(|lease| lease.len()).sum::<usize>();
+            self.ahead += leases.iter().map(|lease| footprint(lease.len())).sum::<usize>();
             self.reading.push_back((
                 self.next..self.next + count,
                 batch_for(&rest[..count]).read_async(leases),
@@ -93,7 +100,7 @@ impl<'a> Tensors<'a> {
             self.ready.extend(self.load.tensors[range].iter().zip(leases).map(Tensor::new));
         }
         let tensor = self.ready.pop_front().expect("a part has at least one tensor");
-        self.ahead -= tensor.data.len();
+        self.ahead -= footprint(tensor.data.len());
         self.yielded += tensor.data.len() as u64;
         self.load.progress.show(self.yielded, self.total).map(|()| Some(tensor))
     }
@@ -111,6 +118,8 @@ impl Iterator for Tensors<'_> {
         self.advance().inspect_err(|_| give_up(self)).transpose()
     }
 }
+
+impl FusedIterator for Tensors<'_> {}
 
 impl std::fmt::Debug for Tensors<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -1,5 +1,6 @@
 //! Writes a safetensors file.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -16,7 +17,8 @@ const METADATA: &str = "__metadata__";
 
 /// Tensors to be saved as one safetensors file, from any mix of devices.
 ///
-/// The file appears whole or not at all, and its data starts on a page, as direct I/O needs.
+/// The file appears whole or not at all. Its data starts on a page, as direct I/O needs, and so
+/// does every tensor whose size is a multiple of 4 KiB.
 #[derive(Default)]
 #[must_use]
 pub struct Save<'a> {
@@ -31,6 +33,17 @@ struct Entry<'a> {
     dtype: Dtype,
     shape: Vec<usize>,
     data: &'a Span,
+}
+
+impl Entry<'_> {
+    /// The format allows no gaps, so only the order can align tensors. Those of whole pages come
+    /// first, and each starts on a page. The others follow from wide to narrow, so that readers
+    /// which map the file find every element aligned. One more starts on a page: make it large.
+    fn place(&self) -> impl Ord {
+        let len = self.data.len();
+        let ragged = !len.is_multiple_of(PAGE);
+        (ragged.then_some(Reverse((self.dtype.bitsize(), len))), &self.name)
+    }
 }
 
 impl<'a> Save<'a> {
@@ -68,8 +81,7 @@ impl<'a> Save<'a> {
 
     /// Writes the file, and makes it durable.
     pub fn to(mut self, path: impl AsRef<Path>) -> Result<Report> {
-        // Widest first, so that readers which map the file find every tensor aligned.
-        self.tensors.sort_by(|a, b| (b.dtype, &a.name).cmp(&(a.dtype, &b.name)));
+        self.tensors.sort_by(|a, b| a.place().cmp(&b.place()));
         let header = Lease::from(self.header()?);
         let spans: Vec<&Span> = std::iter::once(&*header)
             .chain(self.tensors.iter().map(|tensor| tensor.data))
