@@ -68,6 +68,7 @@ impl EngineBuilder {
     }
 
     /// How long threads and staging memory are kept unused. The default is two seconds.
+    /// Unpinning waits for the whole GPU, so raise it if you read every few seconds beside other work.
     pub fn idle_time(self, idle: Duration) -> Self {
         Self { idle, ..self }
     }

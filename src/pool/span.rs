@@ -179,6 +179,9 @@ impl Span {
     /// host access wait for the stream's queued work, and the memory is not reused until the work
     /// queued before its drop has finished. Ordering your own streams among themselves is up to
     /// you, as is not writing through a view.
+    ///
+    /// Copies can use any pinned address. Kernels can be sure to reach only pinned memory made with
+    /// [`pinned_flags::MAPPED`](crate::alloc::pinned_flags::MAPPED).
     pub fn use_on(&self, stream: &Stream) -> Result<*mut u8> {
         self.check_stream(stream)?;
         let uses = self.extent().uses();
@@ -196,7 +199,7 @@ impl Span {
 
     pub(crate) fn check_stream(&self, stream: &Stream) -> Result<()> {
         self.extent().block().origin.check()?;
-        self.check_poison()?;
+        self.check_usable()?;
         self.check_device(&stream.device())?;
         stream.refuse_capture()
     }
@@ -213,8 +216,13 @@ impl Span {
     }
 
     #[inline]
-    pub(crate) fn check_poison(&self) -> Result<()> {
-        if self.extent().block().is_poisoned() { Err(Error::Poisoned) } else { Ok(()) }
+    pub(crate) fn check_usable(&self) -> Result<()> {
+        let block = self.extent().block();
+        // A forked child has no GPU, and pinned pages are not mapped into it.
+        if block.origin.is_inherited() && self.memory() != Memory::Host {
+            return Err(Error::Forked);
+        }
+        if block.is_poisoned() { Err(Error::Poisoned) } else { Ok(()) }
     }
 
     pub(crate) fn poison(&self) {
@@ -223,7 +231,7 @@ impl Span {
 
     /// Events for the GPU work that `access` has to follow.
     pub(crate) fn dependencies(&self, access: Access) -> Result<Vec<Event>> {
-        self.check_poison()?;
+        self.check_usable()?;
         let Extent { uses, .. } = self.extent();
         uses.get().map_or(Ok(Vec::new()), |uses| {
             uses.events(access, self.extent().block().origin, Event::cover)
@@ -233,7 +241,7 @@ impl Span {
     #[inline]
     pub(crate) fn wait(&self, access: Access) -> Result<()> {
         if self.extent().uses.get().is_none() {
-            return self.check_poison();
+            return self.check_usable();
         }
         self.follow(&self.dependencies(access)?, Event::synchronize)
     }
