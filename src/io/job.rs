@@ -140,8 +140,14 @@ impl Job<'_> {
         self.control.cancelled.load(Ordering::Relaxed)
     }
 
-    pub fn claim_step(&self) -> Option<&Step> {
-        self.plan.steps.get(self.next_step.fetch_add(1, Ordering::Relaxed))
+    /// Some consecutive steps, fewer towards the end. Neighbours often share a huge page of their
+    /// destination, and two threads that fault on it together both clear it.
+    pub fn claim_steps(&self) -> Option<&[Step]> {
+        let steps = &self.plan.steps;
+        let left = steps.len().saturating_sub(self.next_step.load(Ordering::Relaxed));
+        let count = (left / self.batch.engine().blocking_threads()).clamp(1, 8);
+        let first = self.next_step.fetch_add(count, Ordering::Relaxed);
+        (first < steps.len()).then(|| &steps[first..steps.len().min(first + count)])
     }
 
     /// The memory that a piece lies in.

@@ -88,7 +88,8 @@ impl<'a> Runner<'a> {
 
     /// Calls `between` after each step that this thread starts.
     pub fn run(mut self, mut between: impl FnMut()) {
-        while let Some(step) = self.job.claim_step() {
+        let job = self.job;
+        for step in std::iter::from_fn(|| job.claim_steps()).flatten() {
             // At each step, since other transfers may have ended and left their cores.
             let cores = self.engine.busy_threads();
             self.team.grow_to(cores.min(self.job.plan.shares()), cores);
