@@ -7,7 +7,7 @@ use super::pages::Pages;
 use super::{Allocator, Memory, Region};
 use crate::PAGE;
 use crate::device::api::{Function, Handle, OUT_OF_MEMORY, Status, invoke};
-use crate::device::{Current, Device};
+use crate::device::{Current, Device, or_leak};
 use crate::error::{Error, Result};
 
 /// Flags for the vendor's own pinned allocator. Both vendors give these values the same meaning.
@@ -133,7 +133,7 @@ impl Drop for Release {
             // SAFETY: the address came from this runtime, and its region is gone.
             current.check(unsafe { invoke!(self.function, self.address as Handle) })
         });
-        if released.is_err() {
+        if or_leak("memory", released).is_none() {
             // The runtime still counts these pages as pinned, so their address must not be reused.
             std::mem::forget(self.pages.take());
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::RwLock;
 
 use super::api::{Handle, invoke};
-use super::gpu::Current;
+use super::gpu::{Current, or_leak};
 use super::stream::Timeline;
 use crate::error::{Error, Result};
 
@@ -38,31 +38,30 @@ impl Event {
     pub(crate) const DONE: Self = Self(None);
 
     pub(super) fn record(timeline: &Arc<Timeline>) -> Result<Self> {
+        let order = timeline.gpu.next_order();
         let raw = record(timeline, &timeline.gpu.enter()?)?;
-        Ok(Self::new(timeline, State::Recorded(raw)))
+        Ok(Self::new(timeline, order, State::Recorded(raw)))
     }
 
     /// An event for all the work queued so far, even where none can be recorded now. It never
     /// waits; a failure shows when the event is asked.
     pub(crate) fn cover(timeline: &Arc<Timeline>) -> Self {
+        let order = timeline.gpu.next_order();
         if timeline.gpu.check_process().is_err() {
-            return Self::new(timeline, State::Unrecorded);
+            return Self::new(timeline, order, State::Unrecorded);
         }
-        match *timeline.ended.read() {
-            Some(Ok(())) => Self::DONE,
-            Some(Err(_)) => Self::new(timeline, State::Unrecorded),
-            None => Self::new(
-                timeline,
-                timeline
-                    .gpu
-                    .enter()
-                    .map_or(State::Unrecorded, |current| attempt(timeline, &current)),
-            ),
-        }
+        let state = match *timeline.ended.read() {
+            Some(Ok(())) => return Self::DONE,
+            Some(Err(_)) => State::Unrecorded,
+            None => timeline
+                .gpu
+                .enter()
+                .map_or(State::Unrecorded, |current| attempt(timeline, &current)),
+        };
+        Self::new(timeline, order, state)
     }
 
-    fn new(timeline: &Arc<Timeline>, state: State) -> Self {
-        let order = timeline.gpu.events_made.fetch_add(1, Ordering::Relaxed);
+    fn new(timeline: &Arc<Timeline>, order: u64, state: State) -> Self {
         Self(Some(Arc::new(Point {
             timeline: timeline.clone(),
             order,
@@ -235,7 +234,7 @@ impl Drop for Point {
         // Recording an event again while it is pending is undefined on HIP.
         if gpu.check_process().is_ok() && matches!(self.outcome.get(), Some(Ok(()))) {
             gpu.spare_events.push(raw);
-        } else if let Ok(current) = gpu.enter() {
+        } else if let Some(current) = or_leak("an event", gpu.enter()) {
             // SAFETY: the event is ours. Destroying it neither waits nor disturbs its stream.
             let _ = unsafe { invoke!(current.api().event_destroy, raw as Handle) };
         }

@@ -3,21 +3,20 @@
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crossbeam::queue::SegQueue;
 
 use super::api::{self, Api, Context, Dialect, Function, Handle, Saved, Status, invoke};
 use super::runtime::Runtime;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::process::VendorCall;
 
 pub(crate) struct Gpu {
     pub runtime: Runtime,
     pub ordinal: usize,
     context: Context,
-    /// Numbers events in the order of their recording.
-    pub(super) events_made: AtomicU64,
+    events_made: AtomicU64,
     /// Finished events and the library's own idle streams, kept because creating them is slow.
     pub(super) spare_events: SegQueue<usize>,
     pub(super) spare_streams: SegQueue<usize>,
@@ -34,6 +33,17 @@ pub(crate) struct Current<'a> {
 }
 
 type Create = Function<unsafe extern "C" fn(*mut Handle, u32) -> i32>;
+
+/// For a step of a drop, which has nobody to report to. Leaving things to the parent process, or
+/// to the end of this one, is no failure.
+pub(crate) fn or_leak<T>(what: &str, step: Result<T>) -> Option<T> {
+    step.inspect_err(|error| {
+        if !matches!(error, Error::Forked | Error::Exiting) {
+            tracing::warn!(%error, "leaking {what}");
+        }
+    })
+    .ok()
+}
 
 impl Gpu {
     pub(super) fn open(runtime: &Runtime, ordinal: usize) -> Result<Self> {
@@ -54,6 +64,12 @@ impl Gpu {
     /// Fails in a forked child. Call it before taking any lock on this GPU's state.
     pub fn check_process(&self) -> Result<()> {
         self.runtime.0.origin.check()
+    }
+
+    /// Numbers an event that is about to be recorded. Taken before, so that on any thread an event
+    /// with a higher number follows the work that one with a lower number was made for.
+    pub(super) fn next_order(&self) -> u64 {
+        self.events_made.fetch_add(1, Ordering::AcqRel)
     }
 
     pub fn enter(&self) -> Result<Current<'_>> {
@@ -151,7 +167,7 @@ impl Drop for Gpu {
         if self.spare_events.is_empty() && self.spare_streams.is_empty() {
             return;
         }
-        let Ok(current) = self.enter() else { return };
+        let Some(current) = or_leak("spare events and streams", self.enter()) else { return };
         let api = current.api();
         for (spares, destroy) in
             [(&self.spare_events, api.event_destroy), (&self.spare_streams, api.stream_destroy)]

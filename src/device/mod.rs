@@ -17,7 +17,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use event::Event;
-pub(crate) use gpu::{Current, Gpu};
+pub(crate) use gpu::{Current, Gpu, or_leak};
 pub use hipfile_sys::Vendor;
 pub use runtime::Runtime;
 pub use stream::Stream;
@@ -111,7 +111,7 @@ impl FromStr for Device {
     type Err = Error;
 
     /// Takes `auto`, `host` or `cpu`, and `cuda`, `nvidia`, `hip`, `rocm`, `amd` or `gpu` with an
-    /// optional `:N`, in any case. `gpu` is whichever vendor is present.
+    /// optional `:N`, in any case. `gpu` is whichever vendor is present, and so is a bare `N`.
     fn from_str(text: &str) -> Result<Self> {
         let unknown = || {
             Error::Invalid(format!(
@@ -119,7 +119,9 @@ impl FromStr for Device {
             ))
         };
         let lower = text.to_ascii_lowercase();
-        let (kind, number) = lower.split_once(':').unwrap_or((&lower, "0"));
+        let bare =
+            if lower.trim().parse::<usize>().is_ok() { ("gpu", &*lower) } else { (&*lower, "0") };
+        let (kind, number) = lower.split_once(':').unwrap_or(bare);
         let ordinal = number.trim().parse().map_err(|_| unknown())?;
         match (kind.trim(), ordinal) {
             ("auto", 0) => Self::auto(),

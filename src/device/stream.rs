@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::api::{self, Handle, invoke};
-use super::gpu::{Current, Gpu};
+use super::gpu::{Current, Gpu, or_leak};
 use super::{Device, Event};
 use crate::error::{Error, Result};
 
@@ -210,7 +210,7 @@ impl Drop for Timeline {
         if self.gpu.check_process().is_err() {
             std::mem::forget(std::mem::replace(&mut self.ownership, Ownership::Borrowed));
         } else if matches!(self.ownership, Ownership::Owned)
-            && let Ok(current) = self.gpu.enter()
+            && let Some(current) = or_leak("a stream", self.gpu.enter())
         {
             // SAFETY: the stream is ours, and no handle or event is left.
             let _ = unsafe { invoke!(current.api().stream_destroy, self.raw as Handle) };

@@ -8,7 +8,7 @@ use hipfile_sys::{self as sys, BatchHandle, FileHandle, IoEvent, IoParams, Times
 use super::library::Library;
 use super::submission::{Finished, Submission, Tracker, Work};
 use super::{Buffer, Request, check_batch_calls};
-use crate::device::Device;
+use crate::device::{Device, or_leak};
 use crate::error::{Cause, Direction, Error, Result};
 
 /// How often a failed poll is tried. cuFile says that its failures may pass.
@@ -186,7 +186,7 @@ impl Tracker for Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if let Ok((library, _current)) = Library::open(&self.device)
+        if let Some((library, _current)) = or_leak("a batch", Library::open(&self.device))
             && let Some(destroy) = library.api.batch_io_destroy
         {
             // SAFETY: the batch is ours, and nothing of it is running.

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use super::library::Library;
 use crate::alloc::Region;
+use crate::device::or_leak;
 use crate::error::{Error, Result};
 
 /// A region with its registration. Dropping it deregisters, and then frees.
@@ -119,8 +120,6 @@ fn register(region: &Region, flags: i32) -> Result<()> {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Err(error @ Error::Driver { .. }) = self.release() {
-            tracing::warn!(%error, region = ?self.region, "never freed");
-        }
+        or_leak("registered memory", self.release());
     }
 }

@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 
 use super::Buffer;
 use super::library::Library;
-use crate::device::Device;
+use crate::device::{Device, or_leak};
 use crate::error::{Cause, Direction, Error, Result, TransferError};
 
 /// A file handle of hipFile or cuFile, for every GPU of one runtime. It keeps the file open.
@@ -131,7 +131,7 @@ impl RegisteredFile {
 
 impl Drop for RegisteredFile {
     fn drop(&mut self) {
-        if let Ok((library, _current)) = Library::open(&self.device) {
+        if let Some((library, _current)) = or_leak("a file handle", Library::open(&self.device)) {
             // SAFETY: the handle is ours, and `&mut self` shows that no I/O uses it.
             unsafe { (library.api.handle_deregister)(self.handle as FileHandle) };
         }

@@ -1,9 +1,9 @@
 //! The loaded hipFile or cuFile library, and the meaning of its error codes.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
 use hipfile_sys::{Api, Status, Vendor, Version, code};
+use once_cell::sync::OnceCell;
 
 use crate::device::{Current, Device};
 use crate::error::{Cause, Error, Result};
@@ -14,8 +14,8 @@ pub(super) struct Library {
     /// The library says that it needs no kernel module and no particular file system.
     pub standalone: bool,
     /// The one count that is kept for good: closing the driver to zero would drop every
-    /// registration in the process, other libraries' too.
-    opened: OnceLock<Result<()>>,
+    /// registration in the process, other libraries' too. A failed open is tried again.
+    opened: OnceCell<()>,
     /// Bytes that could have gone the direct route while the driver was closed.
     pub passed_over: AtomicU64,
 }
@@ -43,7 +43,7 @@ impl Library {
                 }
             })?;
             let standalone = symbols(c"gpu_lease_standalone").is_some();
-            Ok(Self { api, standalone, opened: OnceLock::new(), passed_over: AtomicU64::new(0) })
+            Ok(Self { api, standalone, opened: OnceCell::new(), passed_over: AtomicU64::new(0) })
         };
         runtime.storage_state::<Result<Self>>(load)?.as_ref().map_err(Error::clone)
     }
@@ -66,7 +66,7 @@ impl Library {
             VendorCall::end_at_exit();
             Ok(())
         };
-        library.opened.get_or_init(open).clone()?;
+        library.opened.get_or_try_init(open)?;
         Ok((library, current))
     }
 

@@ -43,5 +43,6 @@ pub use stream::{RegisteredStream, StreamIo, stream_flags};
 pub use submission::Finished;
 pub use support::{
     Routing, check_batch_calls, check_file_system, check_machine, check_stream_calls,
+    staged_before_opening,
 };
 pub(crate) use support::{is_worth_opening, opens_quickly};

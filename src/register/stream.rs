@@ -10,7 +10,7 @@ use super::library::Library;
 use super::submission::{Finished, Submission, Tracker, Work};
 use super::{Buffer, Request, check_stream_calls};
 use crate::PAGE;
-use crate::device::{Event, Stream};
+use crate::device::{Event, Stream, or_leak};
 use crate::error::{Direction, Error, Result};
 
 /// Promises about a stream's requests, which let the vendor prepare them at submission.
@@ -257,6 +257,6 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let _ = self.release();
+        or_leak("a registered stream", self.release());
     }
 }

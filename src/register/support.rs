@@ -139,14 +139,23 @@ pub(crate) fn opens_quickly(device: &Device) -> bool {
     device.runtime().is_some_and(|runtime| runtime.vendor() == Vendor::Amd)
 }
 
-/// Whether a transfer of `bytes` should wait for the driver to open. A short load is over before
-/// cuFile is ready, so that waits until the process has shown that it moves a lot.
-pub(crate) fn is_worth_opening(device: &Device, bytes: u64) -> bool {
+/// How many more bytes that could go direct [`Routing::Auto`] will stage before it opens the
+/// driver. A short load is over before cuFile is ready, so that waits until the process has shown
+/// that it moves a lot. It is 0 for hipFile, and once the driver is open.
+pub fn staged_before_opening(device: &Device) -> u64 {
     const WORTH_THE_WAIT: u64 = 16 << 30;
+    Library::of(device)
+        .ok()
+        .filter(|library| !(opens_quickly(device) || library.standalone || library.is_open()))
+        .map_or(0, |library| {
+            WORTH_THE_WAIT.saturating_sub(library.passed_over.load(Ordering::Relaxed))
+        })
+}
+
+/// Whether a transfer of `bytes` should wait for the driver to open. It counts them.
+pub(crate) fn is_worth_opening(device: &Device, bytes: u64) -> bool {
     Library::of(device).is_ok_and(|library| {
-        opens_quickly(device)
-            || library.standalone
-            || library.is_open()
-            || library.passed_over.fetch_add(bytes, Ordering::Relaxed) + bytes >= WORTH_THE_WAIT
+        library.passed_over.fetch_add(bytes, Ordering::Relaxed);
+        staged_before_opening(device) == 0
     })
 }

@@ -7,7 +7,8 @@ use gpu_lease::error::Cause;
 use gpu_lease::register::{BatchIo, Request, code};
 use gpu_lease_sim::{Call, Fault, HipFile};
 
-use crate::machine::{Machine, PAGE, codes, pattern, transfer_error};
+use crate::machine::{Machine, codes, transfer_error};
+use crate::support::{PAGE, eventually, pattern};
 
 /// Reads a file's first `count` runs of 8 bytes, each to the same place in one buffer.
 fn read_runs(machine: &Machine, file_len: usize, count: usize) -> BatchIo {
@@ -21,9 +22,7 @@ fn completions_in_any_order_find_their_requests() {
     for machine in Machine::recent() {
         let len = 8 * BatchIo::CAPACITY - 3;
         let mut io = read_runs(&machine, len, BatchIo::CAPACITY);
-        while !io.is_done() {
-            thread::yield_now();
-        }
+        eventually("the batch ends", || io.is_done());
         let (buffers, results) = io.wait();
         let (last, others) = results.split_last().unwrap();
         assert!(others.iter().all(|result| matches!(result, Ok(8))));
@@ -97,9 +96,7 @@ fn hipfile_cancels_what_has_not_started() {
     let mut io = read_runs(&machine, PAGE, 10);
     machine.sim.wait_for_stalls(VENDOR_THREADS);
     let cancelling = thread::spawn(move || io.cancel().map(|()| io.wait().1));
-    while machine.sim.count(Call::BatchCancel) == 0 {
-        thread::yield_now();
-    }
+    eventually("it cancels", || machine.sim.count(Call::BatchCancel) > 0);
     machine.sim.release_stalls();
     let results = cancelling.join().unwrap().unwrap();
     let (started, skipped) = results.split_at(VENDOR_THREADS);

@@ -7,7 +7,8 @@ use gpu_lease::Error;
 use gpu_lease::register::{RegisteredFile, code};
 use gpu_lease_sim::{Call, Fault, HipFile};
 
-use crate::machine::{GUARD, Machine, PAGE, code_of, pattern, transfer_error};
+use crate::machine::{Machine, code_of, transfer_error};
+use crate::support::{GUARD, PAGE, pattern};
 
 #[test]
 fn bytes_move_at_file_and_buffer_offsets() {

@@ -7,7 +7,8 @@ use gpu_lease::register::{Buffer, Refused, code};
 use gpu_lease::{Error, Memory};
 use gpu_lease_sim::{Call, Fault, HipFile};
 
-use crate::machine::{Machine, PAGE, code_of};
+use crate::machine::{Machine, code_of};
+use crate::support::PAGE;
 
 fn borrow(machine: &Machine, address: *mut u8, len: usize) -> gpu_lease::Result<Region> {
     // SAFETY: the address is null, or of memory that lives as long as the simulator.

@@ -5,7 +5,8 @@ use gpu_lease::register::{self, Driver, Routing, Version, code, describe};
 use gpu_lease::{Device, Error};
 use gpu_lease_sim::{Call, Fault, HipFile, Sim};
 
-use crate::machine::{Machine, PAGE, code_of};
+use crate::machine::{Machine, code_of};
+use crate::support::PAGE;
 
 #[test]
 fn closing_gives_back_only_the_callers_count() {
@@ -35,6 +36,18 @@ fn a_failed_open_or_close_names_the_call_and_explains_the_code() {
         );
         machine.sim.inject(Fault::on(Call::DriverClose).code(code::DRIVER_CLOSING));
         assert_eq!(code_of(&driver.close().unwrap_err()), Some(code::DRIVER_CLOSING));
+    }
+}
+
+#[test]
+fn a_failed_first_open_is_tried_again() {
+    for machine in Machine::all() {
+        machine.sim.inject(Fault::on(Call::DriverOpen));
+        assert_eq!(
+            code_of(&Driver::open(&machine.device).unwrap_err()),
+            Some(code::INTERNAL_ERROR)
+        );
+        assert_eq!(Driver::open(&machine.device).unwrap().use_count().unwrap(), 2);
     }
 }
 
@@ -69,6 +82,7 @@ fn support_is_told_by_version_with_the_driver_closed() {
             assert!(answer.err().is_none_or(|error| error.to_string().ends_with("is 0.4.0")));
         }
         register::check_machine(device).unwrap();
+        assert_eq!(register::staged_before_opening(device), 0);
         register::check_file_system(device, tempfile::tempfile().unwrap()).unwrap();
         for call in [Call::DriverOpen, Call::ReadAsync, Call::BatchSetUp] {
             assert_eq!(machine.sim.count(call), 0);

@@ -11,9 +11,7 @@ use gpu_lease::{Device, Error, Memory, Result, Stream};
 use gpu_lease_sim::{HipFile, Sim};
 use tempfile::NamedTempFile;
 
-pub const PAGE: usize = 4096;
-/// What a new buffer holds. No file has this byte.
-pub const GUARD: u8 = 0xFF;
+use crate::support::{GUARD, PAGE, pattern};
 
 pub struct Machine {
     /// The second GPU, so that a call on the default one is a violation.
@@ -82,10 +80,6 @@ impl Machine {
         self.sim.pause(stream.stream().as_raw());
         stream
     }
-}
-
-pub fn pattern(offset: usize, len: usize) -> Vec<u8> {
-    (offset..offset + len).map(|at| (at % 251) as u8).collect()
 }
 
 #[track_caller]

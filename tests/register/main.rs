@@ -9,3 +9,5 @@ mod driver;
 mod machine;
 mod queued;
 mod streams;
+#[path = "../support/mod.rs"]
+mod support;

@@ -8,7 +8,8 @@ use gpu_lease::error::Cause;
 use gpu_lease::register::{BatchIo, Buffer, Finished, RegisteredStream, Request, StreamIo, code};
 use gpu_lease_sim::{Call, Fault, HipFile};
 
-use crate::machine::{GUARD, Machine, PAGE, codes, pattern, transfer_error};
+use crate::machine::{Machine, codes, transfer_error};
+use crate::support::{GUARD, PAGE, eventually, pattern};
 
 enum Handle {
     Stream(StreamIo),
@@ -144,9 +145,7 @@ fn a_drop_waits_for_the_work() {
             || machine.sim.count(Call::EventSynchronize) + machine.sim.count(Call::BatchGetStatus);
         let before = waits();
         let dropping = thread::spawn(move || drop(handle));
-        while waits() == before && !dropping.is_finished() {
-            thread::yield_now();
-        }
+        eventually("the drop waits", || waits() > before);
         assert_nothing_was_released(machine);
         machine.sim.release_stalls();
         dropping.join().unwrap();
@@ -161,9 +160,7 @@ fn forgetting_the_handle_frees_nothing() {
         machine.sim.allow_leaks();
         mem::forget(stalled_read(machine, submit));
         machine.sim.release_stalls();
-        while machine.sim.traffic().bytes_read < PAGE {
-            thread::yield_now();
-        }
+        eventually("the read ends", || machine.sim.traffic().bytes_read == PAGE);
         assert_nothing_was_released(machine);
     });
 }

@@ -5,7 +5,8 @@ use gpu_lease::register::{RegisteredStream, Request, StreamIo, code, stream_flag
 use gpu_lease::{Error, Stream};
 use gpu_lease_sim::{Call, Fault, HipFile};
 
-use crate::machine::{GUARD, Machine, PAGE, code_of, codes, pattern, transfer_error};
+use crate::machine::{Machine, code_of, codes, transfer_error};
+use crate::support::{GUARD, PAGE, pattern};
 
 #[test]
 fn a_stream_is_registered_once_and_deregistered_before_it_is_destroyed() {
@@ -87,7 +88,7 @@ fn reads_queued_by_a_function_that_has_returned_use_their_own_arguments() {
             };
             let expected = [
                 vec![GUARD; index],
-                pattern(offset(index), done),
+                pattern(offset(index) as u64, done),
                 vec![GUARD; PAGE - index - done],
             ];
             assert_eq!(machine.bytes(&buffers[0]), expected.concat());
@@ -104,7 +105,7 @@ fn requests_run_in_the_order_of_the_stream() {
         let requests = vec![Request::write(&file, 0..4, 4), Request::read(&file, 0..4, 2)];
         let io = stream.submit(vec![buffer], requests);
         machine.sim.resume_all();
-        assert_eq!(machine.bytes(&io.wait().0[0]), [2, 3, 0x11, 0x11]);
+        assert_eq!(machine.bytes(&io.wait().0[0]), [pattern(2, 2), vec![0x11; 2]].concat());
         assert_eq!(std::fs::read(on_disk).unwrap()[4..], [0x11; 4]);
     }
 }
