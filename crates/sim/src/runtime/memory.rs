@@ -170,7 +170,7 @@ impl Driver<'_> {
         self.check_deregistered(&range);
         if kind == Kind::Device {
             self.gpus[gpu].used -= range.len();
-        } else if !is_mapped(&range) {
+        } else if kind == Kind::HostRegistered && !is_mapped(&range) {
             self.violate(
                 Rule::StillRegistered,
                 format_args!("{range:#x?} was unmapped before it was unregistered"),
