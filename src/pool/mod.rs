@@ -29,7 +29,6 @@ pub(crate) use store::{Lender, Returning};
 use store::{Registering, Store};
 use supply::Order;
 pub(crate) use uses::Access;
-use waiting::Turn;
 pub(crate) use watcher::Watcher;
 
 use crate::alloc::{Memory, Region};
@@ -132,21 +131,17 @@ impl Pool {
 
     /// As [`lease_timeout`](Self::lease_timeout), as a future with no limit, for any runtime.
     /// It joins the line when first polled, and leaves it when dropped.
-    pub fn lease_async(&self, len: usize) -> impl Future<Output = Result<Lease>> + Send + 'static {
+    pub fn lease_async(&self, len: usize) -> impl Future<Output = Result<Lease>> + Send + use<> {
         let pool = self.clone();
         async move {
-            if let Some(block) = pool.cached(len) {
-                return Ok(Lease::new(block, len));
-            }
-            let mut turn = Turn::new(&pool.store, pool.order(&[len]));
-            let blocks = std::future::poll_fn(|context| {
-                let poll = turn.poll(context.waker());
-                if poll.is_pending() {
-                    pool.store.watcher.poll_in_background();
-                }
-                poll
-            });
-            Ok(Lease::new(pool.next_block(&mut blocks.await?.into_iter(), len), len))
+            let block = match pool.cached(len) {
+                Some(block) => block,
+                None => pool.next_block(
+                    &mut pool.store.obtain_async(pool.order(&[len])).await?.into_iter(),
+                    len,
+                ),
+            };
+            Ok(Lease::new(block, len))
         }
     }
 
@@ -159,8 +154,16 @@ impl Pool {
     /// Leases all these sizes or none, waiting as [`lease_timeout`](Self::lease_timeout) does.
     /// Threads that each need several leases cannot deadlock one another this way.
     pub fn lease_many(&self, sizes: &[usize], limit: Duration) -> Result<Vec<Lease>> {
-        let mut blocks = self.store.obtain_within(self.order(sizes), limit)?.into_iter();
-        Ok(sizes.iter().map(|&len| Lease::new(self.next_block(&mut blocks, len), len)).collect())
+        Ok(self.leases(self.store.obtain_within(self.order(sizes), limit)?, sizes))
+    }
+
+    /// As [`lease_many`](Self::lease_many), as a future with no limit.
+    pub fn lease_many_async(
+        &self,
+        sizes: &[usize],
+    ) -> impl Future<Output = Result<Vec<Lease>>> + Send + use<> {
+        let (pool, sizes) = (self.clone(), sizes.to_vec());
+        async move { Ok(pool.leases(pool.store.obtain_async(pool.order(&sizes)).await?, &sizes)) }
     }
 
     /// Leases all these sizes or none, for long-lived data such as a model's tensors.
@@ -285,6 +288,11 @@ impl Pool {
             }
         };
         Order::new(sizes.iter().filter(|&&len| len > 0).map(|&len| (want(len), len)))
+    }
+
+    fn leases(&self, blocks: Blocks, sizes: &[usize]) -> Vec<Lease> {
+        let mut blocks = blocks.into_iter();
+        sizes.iter().map(|&len| Lease::new(self.next_block(&mut blocks, len), len)).collect()
     }
 
     fn next_block(&self, blocks: &mut impl Iterator<Item = Box<Block>>, len: usize) -> Box<Block> {

@@ -1,7 +1,7 @@
 //! The ways to wait for room in the budget.
 
 use std::sync::Arc;
-use std::task::{Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use super::block::Blocks;
@@ -61,6 +61,19 @@ impl Store {
         let stats = self.stats(&ledger);
         let could_fit = order.least <= stats.budget - stats.leased - stats.withheld;
         ledger.abandoned > 0 || stats.pending > 0 && could_fit && !stuck
+    }
+
+    /// Waits in line without a thread of its own, so the watcher's has to poll for it.
+    pub async fn obtain_async(self: &Arc<Self>, order: Order) -> Result<Blocks> {
+        let mut turn = Turn::new(self, order);
+        let poll = |context: &mut Context<'_>| {
+            let poll = turn.poll(context.waker());
+            if poll.is_pending() {
+                self.watcher.poll_in_background();
+            }
+            poll
+        };
+        std::future::poll_fn(poll).await
     }
 
     /// Waits in line, for other holders too.
