@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -47,7 +48,8 @@ struct Stock {
     staging: Vec<(Arc<Staging>, bool)>,
     rings: Vec<(Ring, bool)>,
     rings_denied: bool,
-    has_sweeper: bool,
+    /// Set while a thread sweeps. Nothing is sent: dropping it wakes that thread to end.
+    sweeper: Option<Sender<()>>,
 }
 
 impl EngineBuilder {
@@ -216,21 +218,20 @@ impl Engine {
     }
 
     fn sweep_later(&self, stock: &mut Stock) {
-        if !stock.has_sweeper {
+        if stock.sweeper.is_none() {
+            let (alive, dropped) = mpsc::channel();
             let (engine, idle) =
                 (Arc::downgrade(&self.0), self.0.settings.idle.max(Duration::from_millis(1)));
-            let thread = std::thread::Builder::new()
-                .name("gpu-lease-idle".into())
-                .spawn(move || sweep(&engine, idle));
-            stock.has_sweeper = thread.is_ok();
+            let thread = std::thread::Builder::new().name("gpu-lease-idle".into());
+            stock.sweeper =
+                thread.spawn(move || sweep(&engine, idle, &dropped)).ok().map(|_| alive);
         }
     }
 }
 
 /// Gives back whatever has gone unused, and ends when nothing is left.
-fn sweep(engine: &Weak<Inner>, idle: Duration) {
-    loop {
-        std::thread::sleep(idle);
+fn sweep(engine: &Weak<Inner>, idle: Duration, dropped: &Receiver<()>) {
+    while dropped.recv_timeout(idle) == Err(RecvTimeoutError::Timeout) {
         let Some(engine) = engine.upgrade() else { return };
         let mut stock = engine.stock.lock();
         stock.rings.retain_mut(|(_, used)| std::mem::take(used));
@@ -238,13 +239,11 @@ fn sweep(engine: &Weak<Inner>, idle: Duration) {
             !std::mem::take(used) && Arc::strong_count(staging) == 1
         };
         let _unused: Vec<_> = stock.staging.extract_if(.., is_unused).collect();
-        let more = !stock.rings.is_empty() || !stock.staging.is_empty();
-        stock.has_sweeper = more;
+        if stock.rings.is_empty() && stock.staging.is_empty() {
+            stock.sweeper = None;
+        }
         // Unpinning waits for the GPU, so it happens after this.
         drop(stock);
-        if !more {
-            return;
-        }
     }
 }
 
