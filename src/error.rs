@@ -190,7 +190,7 @@ pub struct TransferError {
     pub offset: u64,
     /// The bytes asked for.
     pub len: usize,
-    /// The leading bytes that were moved. Some later ones may have moved too.
+    /// The leading bytes that were moved. The rest of the destination may hold anything.
     pub done: usize,
     /// Why it stopped.
     pub cause: Cause,

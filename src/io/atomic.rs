@@ -15,7 +15,10 @@ use super::options::NEW_FILE_MODE;
 use super::{File, OpenOptions, Report};
 use crate::error::{Error, Result};
 use crate::pool::Span;
+use crate::process::Origin;
 use crate::register::Routing;
+
+const WRITEBACK: u64 = 16 << 20;
 
 /// A new file that takes the place of a path only when it is committed.
 ///
@@ -47,6 +50,8 @@ pub struct AtomicFile {
     /// even a kill leaves anything behind.
     temporary: Option<String>,
     failure: Option<Error>,
+    /// A forked child must neither commit nor delete its parent's file.
+    origin: Origin,
 }
 
 fn temporary_name() -> String {
@@ -61,13 +66,16 @@ impl AtomicFile {
 
     pub(super) fn start(options: &OpenOptions, path: &Path) -> Result<Self> {
         let refuse = |cause: io::Error| Error::file("create", path, cause);
-        let (target, old) = match path.canonicalize() {
-            Ok(target) => (target, Some(path.metadata().map_err(refuse)?)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                (std::path::absolute(path).map_err(refuse)?, None)
-            }
-            Err(error) => return Err(refuse(error)),
+        // This also refuses a loop of links, so following them below ends.
+        let old = match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            old => Some(old.map_err(refuse)?),
         };
+        let mut target = std::path::absolute(path).map_err(refuse)?;
+        while let Ok(link) = target.read_link() {
+            target.pop();
+            target.push(link);
+        }
         let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/")
             || old.as_ref().is_some_and(|old| old.is_dir());
         let (Some(folder), Some(name), false) = (target.parent(), target.file_name(), names_folder)
@@ -97,7 +105,14 @@ impl AtomicFile {
                 (open(&name, OFlags::CREATE | OFlags::EXCL)?, Some(name))
             }
         };
-        let atomic = Self { file, folder, name: name.into(), temporary, failure: None };
+        let atomic = Self {
+            file,
+            folder,
+            name: name.into(),
+            temporary,
+            failure: None,
+            origin: Origin::here(),
+        };
         if let Some(old) = old {
             // Only root may give a file away, but anyone may keep a group that they are in.
             let _ = std::os::unix::fs::fchown(&atomic.file, None, Some(old.gid()));
@@ -132,13 +147,20 @@ impl AtomicFile {
         let offset = seek(&mut self.file, io::SeekFrom::Current(0))?;
         let written =
             write(&self.file, offset).inspect_err(|error| self.failure = Some(error.clone()))?;
-        seek(&mut self.file, io::SeekFrom::Start(offset.saturating_add(len))).map(|_| written)
+        let end = seek(&mut self.file, io::SeekFrom::Start(offset.saturating_add(len)))?;
+        // Small appends go through the page cache. Sending it on as it fills shortens the commit.
+        self.file
+            .open
+            .sys
+            .start_writeback(offset / WRITEBACK * WRITEBACK..end / WRITEBACK * WRITEBACK);
+        Ok(written)
     }
 
     /// Syncs the file, gives it its name, and syncs the folder. It refuses after a failed append.
     ///
     /// If only that last sync fails, the new file is in place but may not survive a power cut.
     pub fn commit(mut self) -> Result<()> {
+        self.origin.check()?;
         self.failure.take().map_or(Ok(()), Err)?;
         self.file.sync_all()?;
         self.rename().map_err(|errno| Error::file("replace", self.file.path(), errno))?;
@@ -169,7 +191,7 @@ impl AtomicFile {
 
 impl Drop for AtomicFile {
     fn drop(&mut self) {
-        if let Some(name) = &self.temporary {
+        if let Some(name) = self.temporary.as_ref().filter(|_| !self.origin.is_inherited()) {
             let _ = fs::unlinkat(&self.folder, name, AtFlags::empty());
         }
     }

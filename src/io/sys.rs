@@ -218,6 +218,17 @@ impl Descriptors {
         }
     }
 
+    /// Has the kernel start writing the range's dirty pages. A failure shows at the next sync.
+    pub fn start_writeback(&self, range: Range<u64>) {
+        if !range.is_empty() {
+            let (file, len) = (self.buffered.as_raw_fd(), range.end - range.start);
+            // SAFETY: the call takes plain values.
+            unsafe {
+                libc::sync_file_range(file, range.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE)
+            };
+        }
+    }
+
     /// Makes `file`, which is this file or its folder, durable.
     pub fn sync(&self, file: impl AsFd) -> Result<(), Errno> {
         retry_on_intr(|| self.hooks.permit(Call::Sync).and_then(|_| fs::fsync(&file)))
