@@ -40,3 +40,8 @@ pub use register::Routing;
 /// The alignment of blocks and of direct I/O.
 const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
+
+/// Runs the guide's snippets as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
