@@ -34,6 +34,13 @@ impl Pages {
         self.mapping.next_multiple_of(HUGE_PAGE)
     }
 
+    /// Leaves the pages out of forked children. Copy on write could otherwise move this process
+    /// to new pages while a GPU keeps the old ones, and on AMD each fork would stall the GPU.
+    pub fn keep_from_children(&self) {
+        // SAFETY: the range lies in the mapping, and children are refused pinned memory.
+        let _ = unsafe { mm::madvise(self.address() as _, self.len, Advice::LinuxDontFork) };
+    }
+
     /// Faults every page in, on several threads. A GPU runtime would do it on one while pinning.
     pub fn touch(&mut self) {
         /// Less than this is not worth a thread.

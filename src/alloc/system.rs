@@ -57,6 +57,7 @@ impl SystemAllocator {
 
     fn pin(&self, len: usize) -> Result<Region> {
         let mut pages = Pages::map(len)?;
+        pages.keep_from_children();
         pages.touch();
         let (current, address) = (self.device.enter()?, pages.address());
         // SAFETY: the range is mapped, and stays so until it is unregistered.

@@ -95,12 +95,20 @@ pub fn check_file_system(device: &Device, file: impl AsFd) -> Result<()> {
     const NETWORKED: [u32; 5] = [0x6969, 0x0BD0_0BD0, 0x1803_1977, 0x4750_4653, 0x1983_0326];
 
     let library = Library::of(device)?;
-    let is_disk = rustix::fs::fstat(&file)
-        .is_ok_and(|about| FileType::from_raw_mode(about.st_mode) == FileType::BlockDevice);
-    let kind = rustix::fs::fstatfs(&file).map_or(0, |about| about.f_type as u32);
-    let networked = library.api.vendor == Vendor::Nvidia && NETWORKED.contains(&kind);
+    if library.standalone {
+        return Ok(());
+    }
+    let (about, nvidia) = (rustix::fs::fstat(&file), library.api.vendor == Vendor::Nvidia);
     require(
-        library.standalone || is_disk || networked || [EXT4, XFS].contains(&kind),
+        !(nvidia && about.is_ok_and(|about| about.st_nlink == 0)),
+        "cuFile opens a file again by its name, and this one has none",
+    )?;
+    let is_disk =
+        about.is_ok_and(|about| FileType::from_raw_mode(about.st_mode) == FileType::BlockDevice);
+    let kind = rustix::fs::fstatfs(&file).map_or(0, |about| about.f_type as u32);
+    let networked = nvidia && NETWORKED.contains(&kind);
+    require(
+        is_disk || networked || [EXT4, XFS].contains(&kind),
         "this file system has no direct route: put the file on ext4 or XFS on an NVMe drive",
     )
 }

@@ -147,6 +147,15 @@ fn codes_are_decoded_from_statuses_and_from_errno() {
     assert_code(Buffer::register(again.unwrap(), 0).unwrap_err(), code::MEMORY_ALREADY_REGISTERED);
 }
 
+#[test]
+#[ignore = "needs libcufile: run scripts/vendor-check"]
+fn nameless_files_and_tmpfs_have_no_direct_route() {
+    let why = |file| register::check_file_system(&device(), file).unwrap_err().to_string();
+    assert!(why(tempfile::tempfile().unwrap()).contains("by its name"));
+    let (named, _) = on_disk(0);
+    assert!(why(named.reopen().unwrap()).contains("ext4 or XFS"));
+}
+
 /// In a process of its own, where nothing has opened the driver.
 #[test]
 #[ignore = "needs libcufile and a kernel without /proc/modules: run scripts/vendor-check"]

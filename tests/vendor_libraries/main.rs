@@ -10,3 +10,4 @@ mod cufile;
 mod declarations;
 mod headers;
 mod hip;
+mod loading;
