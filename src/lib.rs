@@ -23,6 +23,9 @@ pub mod device;
 pub mod error;
 pub mod io;
 mod machine;
+#[cfg(test)]
+#[cfg(gpu_lease_loom)]
+mod models;
 pub mod pool;
 mod process;
 pub mod register;

@@ -1,7 +1,5 @@
 //! Settings for a new pool.
 
-use std::sync::Arc;
-
 use super::size_class::{Classes, Want};
 use super::store::{Registering, Settings, Store};
 use super::{Handle, Pool};
@@ -10,6 +8,7 @@ use crate::alloc::{Allocator, Memory, SystemAllocator};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::register::{self, Routing};
+use crate::sync;
 
 /// Builds a [`Pool`]. Start with [`Pool::builder`].
 #[must_use]
@@ -114,6 +113,6 @@ impl PoolBuilder {
         let settings =
             Settings { budget: budget / PAGE * PAGE, tiled, segment, pooling, registering };
         let store = Store::new(allocator, Classes::new(&classes), settings);
-        Ok(Pool { _handle: Arc::new(Handle(store.clone())), store })
+        Ok(Pool { _handle: sync::Arc::new(Handle(store.clone())), store })
     }
 }

@@ -35,6 +35,7 @@ use crate::alloc::{Memory, Region};
 use crate::device::{Device, Event};
 use crate::error::{Error, Result};
 use crate::register::Buffer;
+use crate::sync;
 
 /// Hands out [`Lease`]s of one kind of memory on one device, within a budget. Clones share it.
 ///
@@ -53,7 +54,7 @@ use crate::register::Buffer;
 #[derive(Clone)]
 pub struct Pool {
     store: Arc<Store>,
-    _handle: Arc<Handle>,
+    _handle: sync::Arc<Handle>,
 }
 
 /// Closes the store when the last [`Pool`] goes. Blocks hold the store, but not this.

@@ -13,6 +13,8 @@ mod base;
 use std::sync::PoisonError;
 use std::time::Duration;
 
+#[cfg(all(test, gpu_lease_loom))]
+pub(crate) use base::builder;
 pub(crate) use base::{Arc, MutexGuard, atomic, now, per_thread, sleep, spawn};
 
 #[derive(Debug, Default)]

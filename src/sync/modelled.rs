@@ -27,9 +27,12 @@ pub(crate) fn sleep(time: Duration) {
 }
 
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    builder().name(name.into()).spawn(work).map(drop)
+}
+
+pub(crate) fn builder() -> loom::thread::Builder {
     // In words. The default is too small for a debug build.
-    const STACK: usize = 1 << 15;
-    loom::thread::Builder::new().name(name.into()).stack_size(STACK).spawn(work).map(drop)
+    loom::thread::Builder::new().stack_size(1 << 15)
 }
 
 /// Loom's waits never time out. This one always does, and loom tries the other threads' steps
@@ -39,6 +42,7 @@ pub(super) fn wait_for<'a, T>(
     guard: MutexGuard<'a, T>,
     limit: Duration,
 ) -> MutexGuard<'a, T> {
-    *CLOCK.lock() += limit;
+    // A real wait ends a little late too.
+    *CLOCK.lock() += limit + Duration::from_nanos(1);
     guard
 }
