@@ -57,7 +57,7 @@ impl Verdict {
         if !aligned {
             self.note(
                 "most tensors do not start at a multiple of 4 KiB in their file",
-                Some("save the checkpoint again with gpu-lease, which aligns them"),
+                Some("save the checkpoint again with gpu_lease::safetensors::Save, which aligns them"),
             );
         }
         match routing {
