@@ -127,6 +127,8 @@ impl Block {
             Some(store) if self.is_poisoned() => store.withhold(self),
             Some(store) if events.is_empty() => store.recycle(self),
             Some(store) => store.recycle_after(self, events),
+            // No work can touch an empty lease, and leaking it would keep its GPU's state for good.
+            None if self.size == 0 => drop(self),
             None if self.is_poisoned() => std::mem::forget(self),
             None if events.is_empty() => drop(self),
             None => Watcher::process_wide().hold(events, self),

@@ -11,6 +11,7 @@ use super::Buffer;
 use super::library::Library;
 use crate::device::{Device, or_leak};
 use crate::error::{Cause, Direction, Error, Result, TransferError};
+use crate::process::VendorCall;
 
 /// A file handle of hipFile or cuFile, for every GPU of one runtime. It keeps the file open.
 pub struct RegisteredFile {
@@ -131,7 +132,11 @@ impl RegisteredFile {
 
 impl Drop for RegisteredFile {
     fn drop(&mut self) {
-        if let Some((library, _current)) = or_leak("a file handle", Library::open(&self.device)) {
+        // No GPU is made current, which could fail: a handle that outlived its descriptor would
+        // have the driver refuse every later file that gets the same number.
+        let call =
+            Library::of(&self.device).and_then(|library| Ok((library, VendorCall::begin()?)));
+        if let Some((library, _call)) = or_leak("a file handle", call) {
             // SAFETY: the handle is ours, and `&mut self` shows that no I/O uses it.
             unsafe { (library.api.handle_deregister)(self.handle as FileHandle) };
         }
