@@ -216,6 +216,8 @@ impl Store {
             Some(_) => (want.size << (usual / want.size).max(1).ilog2())
                 .max(ahead)
                 .min(room / want.size * want.size),
+            // Whole huge pages, unless segments are so small that this would waste over 3%.
+            None if ahead.max(segment) < 32 * HUGE_PAGE => ahead.min(room),
             None => ahead.next_multiple_of(HUGE_PAGE).min(room),
         }
     }
