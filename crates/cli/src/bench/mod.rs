@@ -61,6 +61,11 @@ pub fn run(arguments: &arguments::Bench) -> Result<Results> {
     } else if results.bytes < 64 << 20 {
         results.notes.push("so few bytes show the cost of a call rather than bandwidth".into());
     }
+    if sample.is_sparse() {
+        results
+            .notes
+            .push("the file is sparse or compressed, which flatters uncached reads".into());
+    }
     let mut readers = Reader::all(&sample, &device, &engine, arguments.budget, &mut results.notes)?;
 
     // In this order, whatever is cached afterwards is what was read.

@@ -58,6 +58,12 @@ impl Sample {
         self.parts.iter().map(|(_, len)| len).sum()
     }
 
+    /// Whether a file takes far less disk than its length, so that reads are spared the disk.
+    pub fn is_sparse(&self) -> bool {
+        let sparse = |about: rustix::fs::Stat| about.st_blocks * 512 < about.st_size / 2;
+        self.parts.iter().any(|(file, _)| rustix::fs::fstat(file).is_ok_and(sparse))
+    }
+
     /// Evicts or caches the bytes, and says whether that worked, if it can be known.
     pub fn prepare(&self, cache: Cache) -> Result<Option<bool>> {
         const TMPFS: u32 = 0x0102_1994;

@@ -1,11 +1,11 @@
 //! Which route a read would take, why, and what would make it faster.
 
-use gpu_lease::device::Vendor;
 use gpu_lease::io::{Reason, Route};
 use gpu_lease::{Device, Engine, Error, Routing, register};
 use serde::Serialize;
 
 use super::subject::Subject;
+use crate::output::size;
 use crate::table::Table;
 
 /// Left to itself, the library stages a read that is smaller.
@@ -90,14 +90,16 @@ impl Verdict {
             self.note(Reason::Small, None);
             return Route::Staged;
         }
-        self.note("nothing stands in the way of reads from a multiple of 4 KiB", None);
-        if gpu.runtime().is_some_and(|runtime| runtime.vendor() == Vendor::Nvidia) {
+        let first = register::staged_before_opening(gpu);
+        if first == 0 {
+            self.note("nothing stands in the way of reads from a multiple of 4 KiB", None);
+        } else {
             self.note(
-                "cuFile is slow to open, so a process may stage its first 16 GiB",
+                format!("cuFile is slow to open, so a process stages its first {}", size(first)),
                 Some("set GPU_LEASE_ROUTE=direct to open cuFile at once"),
             );
         }
-        Route::Direct
+        if bytes.is_some_and(|bytes| bytes / 2 < first) { Route::Staged } else { Route::Direct }
     }
 
     /// What slows down uncached reads into host or staging memory.
@@ -149,7 +151,7 @@ impl Verdict {
 
 #[cfg(test)]
 mod tests {
-    use gpu_lease::device::Runtime;
+    use gpu_lease::device::{Runtime, Vendor};
     use gpu_lease_sim::{Call, Sim};
 
     use super::*;

@@ -80,7 +80,7 @@ fn only_the_start_of_a_file_larger_than_memory_is_read() {
     let json = bench(&shell, &["sparse", "-d", "cpu", "--limit", "8MiB"]);
     assert_eq!(routes(&json), ["read", "host"]);
     assert_eq!([&json["bytes"], &json["total_bytes"]], [8u64 << 20, 8 << 40]);
-    assert_says(&json["notes"], &["only the first 8.4 MB of 8.8 TB"]);
+    assert_says(&json["notes"], &["only the first 8.4 MB of 8.8 TB", "sparse"]);
 }
 
 #[test]
