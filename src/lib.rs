@@ -33,6 +33,10 @@ pub mod register;
 pub mod safetensors;
 mod sync;
 
+#[cfg(doctest)]
+#[doc = include_str!("../tests/compile_fail.md")]
+mod compile_fail {}
+
 pub use alloc::Memory;
 pub use device::{Device, Event, Stream};
 pub use error::{Error, Result};
