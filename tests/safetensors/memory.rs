@@ -42,6 +42,27 @@ fn huge_tensors_take_whole_pages_and_staging_stays_within_its_limit() {
     }
 }
 
+/// Only leases are taken, as a load takes them, so that gigabytes cost no time.
+#[test]
+fn awkward_sizes_stay_within_the_bound_with_any_segment_size() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for rig in Rig::each() {
+        for segment in [MIB, 4 * MIB, 64 * MIB] {
+            let alike = [4097, 128 * KIB + 1, 256 * KIB - 1, 256 * KIB + 1, MIB + 1, 2 * MIB + 1]
+                .into_iter()
+                .chain([segment / 3 + 1, segment / 2 + 1, segment - 4096, segment + 1])
+                .map(|len| vec![len; (40 * segment / len).min(4000)]);
+            let mut any =
+                |_| (0..200).map(|_| random.usize(1..2 * segment) >> random.u8(..12)).collect();
+            for sizes in alike.chain((0..4).map(&mut any)) {
+                let pool = rig.builder().segment_size(segment).build().unwrap();
+                let _leases = pool.lease_packed(&sizes).unwrap();
+                assert_within_bound(&pool, segment, &sizes);
+            }
+        }
+    }
+}
+
 #[test]
 fn a_budget_of_a_few_percent_above_the_model_is_enough() {
     let sizes = [3 * MIB + 1, 700, 300 * KIB, 5, MIB - 1, 100 * KIB].repeat(5);
