@@ -52,3 +52,8 @@ const HUGE_PAGE: usize = 2 << 20;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+/// Compiles the snippets of the page on checkpoints.
+#[cfg(all(doctest, feature = "safetensors"))]
+#[doc = include_str!("../docs/safetensors.md")]
+struct Checkpoints;

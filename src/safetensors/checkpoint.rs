@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::locate::{Layout, locate};
 use super::{Load, Loaded, StoredTensor, bad_checkpoint, header, index};
@@ -15,7 +16,7 @@ pub struct Checkpoint {
     path: PathBuf,
     files: Vec<File>,
     tensors: Vec<StoredTensor>,
-    by_name: HashMap<String, usize>,
+    by_name: HashMap<Arc<str>, usize>,
     metadata: Option<HashMap<String, String>>,
 }
 
@@ -59,7 +60,7 @@ impl Checkpoint {
                 &homes,
             )?;
         }
-        match homes.iter().find(|(name, _)| !self.by_name.contains_key(*name)) {
+        match homes.iter().find(|(name, _)| !self.by_name.contains_key(name.as_str())) {
             Some((name, shard)) => Err(bad_checkpoint(
                 shard,
                 format!("it has no tensor {name:?}, though {index:?} says so"),
@@ -71,11 +72,13 @@ impl Checkpoint {
     /// Where shards repeat a name, the index says which one counts.
     fn add(&mut self, file: File, homes: &BTreeMap<String, PathBuf>) -> Result<()> {
         let header = header::read(&file)?;
+        self.by_name.reserve(header.tensors.len());
+        self.tensors.reserve(header.tensors.len());
         for tensor in header.tensors {
             if homes.get(tensor.name()).is_some_and(|home| home != file.path()) {
                 continue;
             }
-            if let Some(other) = self.by_name.insert(tensor.name().into(), self.tensors.len()) {
+            if let Some(other) = self.by_name.insert(tensor.name.clone(), self.tensors.len()) {
                 let (name, other) = (tensor.name(), self.tensors[other].file().path());
                 return Err(bad_checkpoint(
                     file.path(),

@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use ::safetensors::tensor::Metadata;
-
+use super::entries::{self, Entries};
 use super::{LARGEST_HEADER, StoredTensor, bad_checkpoint};
 use crate::error::{Error, Result};
 use crate::io::File;
@@ -39,10 +38,10 @@ pub(super) fn read(file: &File) -> Result<Header> {
     }
     let mut json = vec![0; header_len as usize];
     file.read_bytes_at(&mut json, 8)?;
-    let metadata: Metadata = serde_json::from_slice(&json)
+    let Entries { tensors, metadata } = entries::parse(&json)
         .map_err(|error| refuse(format!("bad safetensors header: {error}")))?;
 
-    let end = data.saturating_add(metadata.data_len() as u64);
+    let end = data.saturating_add(tensors.last().map_or(0, |(_, last)| last.data_offsets.1) as u64);
     if end != len {
         let surplus =
             || format!("{} bytes follow the last tensor, which the format forbids", len - end);
@@ -51,13 +50,9 @@ pub(super) fn read(file: &File) -> Result<Header> {
             if end > len { truncated(end) } else { surplus() },
         ));
     }
-    let mut tensors: Vec<_> = metadata.tensors().into_iter().collect();
-    tensors.sort_unstable_by(|(a, first), (b, second)| {
-        (first.data_offsets, a).cmp(&(second.data_offsets, b))
-    });
     let tensors =
         tensors.into_iter().map(|(name, info)| StoredTensor::new(file, name, info, data)).collect();
-    Ok(Header { tensors, metadata: metadata.metadata().clone() })
+    Ok(Header { tensors, metadata })
 }
 
 /// Says what the file is instead, where its first bytes show that, and otherwise gives `reason`.

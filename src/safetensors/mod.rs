@@ -22,6 +22,7 @@
 //! ```
 
 mod checkpoint;
+mod entries;
 mod header;
 mod index;
 mod load;

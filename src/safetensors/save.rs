@@ -7,13 +7,12 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::entries::{METADATA, byte_len};
 use super::{Dtype, LARGEST_HEADER, Progress};
 use crate::PAGE;
 use crate::error::{Error, Result};
 use crate::io::{Batch, OpenOptions, Report};
 use crate::pool::{Lease, Span};
-
-const METADATA: &str = "__metadata__";
 
 /// Tensors to be saved as one safetensors file, from any mix of devices.
 ///
@@ -110,11 +109,7 @@ impl<'a> Save<'a> {
                     "cannot save tensor {name:?} ({dtype:?} {shape:?}): {reason}"
                 )))
             };
-            let bits = shape
-                .iter()
-                .chain([&dtype.bitsize()])
-                .try_fold(1, |product: usize, &len| product.checked_mul(len));
-            if bits.is_none_or(|bits| bits % 8 != 0 || bits / 8 != data.len()) {
+            if byte_len(*dtype, shape) != Some(data.len()) {
                 return refuse(&format!("that does not make {} bytes", data.len()));
             }
             let entry =

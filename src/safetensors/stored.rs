@@ -13,11 +13,12 @@ use crate::io::{Batch, File, Strided};
 #[derive(Debug, Clone)]
 pub struct StoredTensor {
     file: File,
-    name: Arc<str>,
+    pub(super) name: Arc<str>,
     dtype: Dtype,
-    shape: Vec<usize>,
+    shape: Arc<[usize]>,
     /// Positions are counted in bits, since some dtypes are narrower than a byte.
     start: u128,
+    /// Empty until it is sliced: most tensors never are, and there can be very many.
     strides: Vec<u128>,
 }
 
@@ -29,21 +30,15 @@ struct Runs {
 
 impl StoredTensor {
     /// `data` is the offset of the file's data section.
-    pub(super) fn new(file: &File, name: String, info: &TensorInfo, data: u64) -> Self {
-        let mut strides = vec![0; info.shape.len()];
-        let mut stride = info.dtype.bitsize() as u128;
-        for (slot, &len) in strides.iter_mut().zip(&info.shape).rev() {
-            // Only an empty tensor can overflow here, and its strides are never used.
-            (*slot, stride) = (stride, stride.saturating_mul(len as u128));
-        }
+    pub(super) fn new(file: &File, name: String, info: TensorInfo, data: u64) -> Self {
         let start = 8 * (u128::from(data) + info.data_offsets.0 as u128);
         Self {
             file: file.clone(),
             name: name.into(),
             dtype: info.dtype,
-            shape: info.shape.clone(),
+            shape: info.shape.into(),
             start,
-            strides,
+            strides: Vec::new(),
         }
     }
 
@@ -100,11 +95,17 @@ impl StoredTensor {
             )));
         }
         let mut part = self.clone();
-        part.shape[dim] = range.len().div_ceil(step);
+        Arc::make_mut(&mut part.shape)[dim] = range.len().div_ceil(step);
         if part.is_empty() {
             return Ok(part);
         }
-        part.start += range.start as u128 * self.strides[dim];
+        if part.strides.is_empty() {
+            part.strides = vec![self.dtype.bitsize() as u128; self.shape.len()];
+            for inner in (1..self.shape.len()).rev() {
+                part.strides[inner - 1] = part.strides[inner] * self.shape[inner] as u128;
+            }
+        }
+        part.start += range.start as u128 * part.strides[dim];
         part.strides[dim] *= step.min(range.len()) as u128;
         let runs = part.runs();
         if runs
@@ -145,6 +146,9 @@ impl StoredTensor {
 
     /// Joins neighbouring dimensions wherever they are evenly spaced together.
     fn runs(&self) -> Runs {
+        if self.strides.is_empty() {
+            return Runs { bits: 8 * self.len() as u128, axes: Vec::new() };
+        }
         let mut runs = Runs { bits: self.dtype.bitsize() as u128, axes: Vec::new() };
         for (&count, &stride) in
             self.shape.iter().zip(&self.strides).rev().filter(|(count, _)| **count > 1)
