@@ -25,12 +25,11 @@ from pathlib import Path
 from typing import Any
 
 import contestants
+import gpu_lease
+import gpu_lease.torch
 import numpy
 import torch
 from contestants import Contestant
-
-import gpu_lease
-import gpu_lease.torch
 
 WORK = ("load", "tiny", "reads", "pool")
 TINY_TENSORS = 20_000
@@ -92,8 +91,9 @@ def serve() -> None:
     """Forks for each request, which spares every run the import of torch."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        request = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        request = pickle.load(requests)
         with tempfile.TemporaryFile() as result:
             if os.fork() == 0:
                 try:

@@ -171,7 +171,7 @@ def read_scattered(path: str, device: str, library: str) -> Timed:
     return read_all
 
 
-def lease_and_release(path: str, device: str, library: str, memory: str) -> Timed:
+def lease_and_release(path: str, device: str, library: str, memory: Any) -> Timed:
     """Each library does what it takes to make reuse safe after work on a side stream.
 
     torch's and CuPy's pinned pools have no such call short of a copy, so they only allocate.

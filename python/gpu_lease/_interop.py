@@ -46,7 +46,7 @@ def current_streams(ordinal: int) -> list[Any]:
 
 
 def stream_owner(handle: int, ordinal: int) -> Any:
-    """DLPack passes a bare handle, and CuPy destroys a stream with its object. torch never does."""
+    """DLPack passes a bare handle, and CuPy, unlike torch, destroys a stream with its object."""
     cupy = sys.modules.get("cupy")
     current = cupy.cuda.get_current_stream(ordinal) if cupy else None
     return current if current is not None and current.ptr == handle else handle

@@ -1,9 +1,7 @@
 """What the frameworks' modules share: saving, and checkpoints that are bytes rather than files."""
 
 import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from gpu_lease import _native
@@ -30,11 +28,14 @@ def write(
         raise SaveError(error.errno, error.strerror, error.filename) from None
 
 
-def to_bytes(save_file: Callable[[Path], None]) -> bytes:
+def to_bytes(save_file: Callable[[str], None]) -> bytes:
+    import tempfile  # Slow to import, and seldom needed.
+
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.safetensors")
+        path = f"{folder}/model.safetensors"
         save_file(path)
-        return path.read_bytes()
+        with open(path, "rb") as file:
+            return file.read()
 
 
 def from_bytes(data: bytes, load_file: Callable[[str], T]) -> T:

@@ -18,7 +18,8 @@ _dtype_name = cache(lambda dtype: dtype.name)
 
 
 def _load(tensors: list[StoredTensor]) -> list[NDArray[Any]]:
-    leases = Checkpoint.load(tensors)
+    # NumPy's annotations know the buffer protocol only from Python 3.12 on.
+    leases: list[Any] = Checkpoint.load(tensors)
     return [np.ndarray(lease.shape, _dtype(lease.dtype), lease) for lease in leases]
 
 

@@ -120,7 +120,7 @@ def save(tensors: Tensors, metadata: dict[str, str] | None = None) -> bytes:
 
 def _aliases(state: Tensors, preferred: Collection[str] = ()) -> dict[str, str]:
     """For each tied weight that a file leaves out, the name that stands for it."""
-    aliases = {}
+    aliases: dict[str, str] = {}
     for group in _overlapping(state):
         whole = [
             name for name in group if state[name].nbytes == state[name].untyped_storage().nbytes()

@@ -30,52 +30,71 @@ fn or_refuse<T>(result: gpu_lease::Result<T>) -> PyResult<T> {
 /// A tensor in a file, or a slice of one. It holds no data, and keeps its file open.
 #[pyclass(frozen, from_py_object, module = "gpu_lease")]
 #[derive(Clone)]
-pub struct StoredTensor(safetensors::StoredTensor);
+pub struct StoredTensor {
+    inner: safetensors::StoredTensor,
+    /// Whether it is known to be a single range of its file.
+    whole: bool,
+}
+
+impl StoredTensor {
+    fn whole(tensor: &safetensors::StoredTensor) -> Self {
+        Self { inner: tensor.clone(), whole: true }
+    }
+
+    fn part(result: gpu_lease::Result<safetensors::StoredTensor>) -> PyResult<Self> {
+        Ok(Self { inner: or_refuse(result)?, whole: false })
+    }
+}
 
 #[pymethods]
 impl StoredTensor {
     /// Its name.
     #[getter]
     fn name(&self) -> &str {
-        self.0.name()
+        self.inner.name()
     }
 
     /// The file's name for the element type, such as `"BF16"`.
     #[getter]
     fn dtype(&self) -> String {
-        self.0.dtype().to_string()
+        self.inner.dtype().to_string()
     }
 
     /// Its shape in elements, also where two share a byte.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.0.shape())
+        PyTuple::new(py, self.inner.shape())
     }
 
     /// The bytes that it takes in memory.
     #[getter]
     fn nbytes(&self) -> usize {
-        self.0.len()
+        self.inner.len()
     }
 
     /// The dtype and the shape of an array that holds it.
     fn layout(&self) -> PyResult<(&'static str, Vec<usize>)> {
-        Layout::of(&self.0).map(|layout| (layout.element.name, layout.shape))
+        Layout::of(&self.inner).map(|layout| (layout.element.name, layout.shape))
     }
 
     /// The part whose index along `dim` is in `range(start, stop, step)`.
     #[pyo3(signature = (dim, start, stop, step=1))]
     fn slice(&self, dim: usize, start: usize, stop: usize, step: usize) -> PyResult<Self> {
-        or_refuse(self.0.slice_by(dim, start..stop, step)).map(Self)
+        Self::part(self.inner.slice_by(dim, start..stop, step))
     }
 
     /// The share of one rank along `dim`, as `torch.tensor_split` cuts it.
     fn shard(&self, dim: usize, rank: usize, ranks: usize) -> PyResult<Self> {
-        or_refuse(self.0.shard(dim, rank, ranks)).map(Self)
+        Self::part(self.inner.shard(dim, rank, ranks))
     }
 
     fn __repr__(&self) -> String {
-        format!("<gpu_lease.StoredTensor {:?} {}{:?}>", self.name(), self.dtype(), self.0.shape())
+        format!(
+            "<gpu_lease.StoredTensor {:?} {}{:?}>",
+            self.name(),
+            self.dtype(),
+            self.inner.shape()
+        )
     }
 }
 
@@ -97,12 +116,12 @@ impl Checkpoint {
 
     /// Every tensor, in the same order.
     fn tensors(&self) -> Vec<StoredTensor> {
-        self.0.tensors().iter().cloned().map(StoredTensor).collect()
+        self.0.tensors().iter().map(StoredTensor::whole).collect()
     }
 
     /// The tensor with this name.
     fn tensor(&self, name: &str) -> PyResult<StoredTensor> {
-        self.0.tensor(name).cloned().map(StoredTensor).or_raise()
+        self.0.tensor(name).map(StoredTensor::whole).or_raise()
     }
 
     /// The free-form `__metadata__` of all the files together.
@@ -122,7 +141,7 @@ impl Checkpoint {
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let pool = pool.map(|pool| pool.0.get()).transpose()?;
         let layouts: Vec<_> =
-            tensors.iter().map(|it| Layout::of(&it.0)).collect::<PyResult<_>>()?;
+            tensors.iter().map(|it| Layout::of(&it.inner)).collect::<PyResult<_>>()?;
         let sizes: Vec<_> = tensors.iter().map(StoredTensor::nbytes).collect();
         let leases = interrupt::run(py, |signals| {
             let lease = |pool: &gpu_lease::Pool| pool.lease_packed(&sizes);
@@ -156,7 +175,14 @@ fn read(
     buffers: &mut [impl AsMut<gpu_lease::Span>],
     signals: &mut interrupt::Signals,
 ) -> gpu_lease::Result<gpu_lease::Report> {
-    let load = Load::new(tensors.into_iter().map(|tensor| tensor.0));
+    // Planning a batch would cost a tiny tensor more than its read.
+    if let ([StoredTensor { inner, whole: true }], [buffer]) = (&tensors[..], &mut *buffers)
+        && inner.len() < interrupt::BRIEF
+        && inner.len() == buffer.as_mut().len()
+    {
+        return inner.file().read_into_at(buffer.as_mut(), inner.offset());
+    }
+    let load = Load::new(tensors.into_iter().map(|tensor| tensor.inner));
     load.progress(|_, _| signals.check()).into_memory(buffers)
 }
 

@@ -34,7 +34,7 @@ pub fn chosen(py: Python<'_>, device: Option<&Bound<'_, PyAny>>) -> PyResult<Dev
 /// What a `stream` argument stands for. One that does not say which GPU it is on is on `near`.
 pub fn stream(object: &Bound<'_, PyAny>, near: &Device) -> PyResult<gpu_lease::Stream> {
     if let Ok(own) = object.cast::<Stream>() {
-        return Ok(own.get().0.clone());
+        return Ok(own.get().stream.clone());
     }
     let py = object.py();
     let (handle, ordinal) = handle_and_ordinal(object)?;
@@ -82,7 +82,21 @@ pub fn current_streams(py: Python<'_>, device: &Device) -> PyResult<Vec<gpu_leas
 
 /// A queue of GPU work: a new one, or `existing` wrapped once for repeated use.
 #[pyclass(frozen, module = "gpu_lease")]
-pub struct Stream(gpu_lease::Stream);
+pub struct Stream {
+    stream: gpu_lease::Stream,
+    made_here: bool,
+}
+
+/// Streams are reused and never destroyed, as in torch: a lease may know one only by its handle.
+static SPARE_STREAMS: Mutex<Vec<gpu_lease::Stream>> = Mutex::new(Vec::new());
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.made_here {
+            lock(&SPARE_STREAMS).push(self.stream.clone());
+        }
+    }
+}
 
 #[pymethods]
 impl Stream {
@@ -94,28 +108,29 @@ impl Stream {
         existing: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let device = chosen(py, device)?;
-        match existing {
-            Some(existing) => stream(existing, &device),
-            None => py.detach(|| gpu_lease::Stream::new(&device)).or_raise(),
+        if let Some(existing) = existing {
+            return Ok(Self { stream: stream(existing, &device)?, made_here: false });
         }
-        .map(Self)
+        let spare = lock(&SPARE_STREAMS).extract_if(.., |spare| spare.device() == device).next();
+        let new = || py.detach(|| gpu_lease::Stream::new(&device)).or_raise();
+        Ok(Self { stream: spare.map_or_else(new, Ok)?, made_here: true })
     }
 
     /// The device that runs it.
     #[getter]
     fn device(&self) -> String {
-        self.0.device().to_string()
+        self.stream.device().to_string()
     }
 
     /// The `CUstream` or `hipStream_t`.
     #[getter]
     fn handle(&self) -> usize {
-        self.0.as_raw() as usize
+        self.stream.as_raw() as usize
     }
 
     /// Waits for all the work queued so far.
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.0.synchronize()).or_raise()
+        py.detach(|| self.stream.synchronize()).or_raise()
     }
 
     fn __cuda_stream__(&self) -> (u32, usize) {

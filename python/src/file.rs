@@ -14,13 +14,11 @@ use pyo3::types::PyTuple;
 use crate::batch;
 use crate::closable::Closable;
 use crate::error::OrRaise;
+use crate::interrupt::BRIEF;
 use crate::memory::Access;
 use crate::operand::Operands;
 use crate::report::Report;
 use crate::transfer::Transfer;
-
-/// A transfer below this size is over before anyone could interrupt it.
-const BRIEF: usize = 1 << 20;
 
 /// An open file. A read or write moves exactly as many bytes as its buffer has, or raises.
 #[pyclass(frozen, weakref, module = "gpu_lease")]

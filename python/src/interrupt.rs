@@ -13,6 +13,9 @@ use pyo3::prelude::*;
 /// How often signals are looked at. Each look takes the GIL, which another thread may hold for 5 ms.
 const PERIOD: Duration = Duration::from_millis(50);
 
+/// A transfer below this size is over before anyone could interrupt it.
+pub const BRIEF: usize = 1 << 20;
+
 /// Runs Python's signal handlers from a progress callback.
 pub struct Signals {
     last_look: Instant,

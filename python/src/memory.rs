@@ -139,7 +139,9 @@ impl Part {
     /// Waits for the GPU work on the memory, so that the CPU may use it.
     pub fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
         let shared = lock(&self.shared);
-        if shared.claims.is_empty() && shared.streams.is_empty() {
+        let untouched = shared.claims.is_empty() && shared.streams.is_empty();
+        // Other memory is refused in a forked child, where its pages are missing.
+        if untouched && shared.lease.memory() == Memory::Host {
             return Ok(());
         }
         drop(shared);
