@@ -1,6 +1,7 @@
 //! Files that appear whole or not at all.
 
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Seek};
 use std::os::fd::{AsFd, OwnedFd};
@@ -49,6 +50,8 @@ pub struct AtomicFile {
     /// The file's name until the commit. Where the file system allows, it has none, so that not
     /// even a kill leaves anything behind.
     temporary: Option<String>,
+    /// The owner and permissions of the file that is replaced.
+    old: Option<Metadata>,
     failure: Option<Error>,
     /// A forked child must neither commit nor delete its parent's file.
     origin: Origin,
@@ -90,7 +93,7 @@ impl AtomicFile {
         let folder = fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
             .map_err(|errno| refuse(errno.into()))?;
 
-        // Private from the start if it replaces a file, whose own permissions it gets below.
+        // Private from the start if it replaces a file, whose own permissions it gets at the commit.
         let mode = if old.is_some() { Mode::RUSR | Mode::WUSR } else { NEW_FILE_MODE };
         let open = |name: &str, flags| {
             options.open_in(folder.as_fd(), name.as_ref(), flags | OFlags::RDWR, mode, path)
@@ -105,22 +108,15 @@ impl AtomicFile {
                 (open(&name, OFlags::CREATE | OFlags::EXCL)?, Some(name))
             }
         };
-        let atomic = Self {
+        Ok(Self {
             file,
             folder,
             name: name.into(),
             temporary,
+            old,
             failure: None,
             origin: Origin::here(),
-        };
-        if let Some(old) = old {
-            // Only root may give a file away, but anyone may keep a group that they are in.
-            let _ = std::os::unix::fs::fchown(&atomic.file, None, Some(old.gid()));
-            let _ = std::os::unix::fs::fchown(&atomic.file, Some(old.uid()), None);
-            fs::fchmod(&atomic.file, Mode::from_raw_mode(old.mode()))
-                .map_err(|errno| refuse(errno.into()))?;
-        }
-        Ok(atomic)
+        })
     }
 
     /// Appends a lease, a view or a part of one, from any device.
@@ -162,6 +158,14 @@ impl AtomicFile {
     pub fn commit(mut self) -> Result<()> {
         self.origin.check()?;
         self.failure.take().map_or(Ok(()), Err)?;
+        // Not earlier: direct I/O opens the file again, which a read-only mode would prevent.
+        if let Some(old) = &self.old {
+            // Only root may give a file away, but anyone may keep a group that they are in.
+            let _ = std::os::unix::fs::fchown(&self.file, None, Some(old.gid()));
+            let _ = std::os::unix::fs::fchown(&self.file, Some(old.uid()), None);
+            fs::fchmod(&self.file, Mode::from_raw_mode(old.mode()))
+                .map_err(|errno| Error::file("set the permissions of", self.file.path(), errno))?;
+        }
         self.file.sync_all()?;
         self.rename().map_err(|errno| Error::file("replace", self.file.path(), errno))?;
         match self.file.open.sys.sync(&self.folder) {
