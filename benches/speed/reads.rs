@@ -102,6 +102,7 @@ pub fn contests(suite: &mut Suite) {
 
     let others = [
         ("1 GB at an odd offset, cached", GB, 4099, Cache::Warm),
+        ("1 GB at 20 bytes short of a page, cached", GB, 4076, Cache::Warm),
         ("1 GB at an odd offset, uncached", GB, 4099, Cache::Cold),
         ("1 GB, half cached", GB, 0, Cache::Half),
         ("1 GB, tmpfs", GB, 0, Cache::Warm),

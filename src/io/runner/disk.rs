@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use rustix::io::Errno;
 
 use super::{Issued, Runner};
+use crate::PAGE;
 use crate::error::{Direction, Result};
 use crate::io::Reason;
 use crate::io::faults::Call;
@@ -40,6 +41,13 @@ impl Residency {
     }
 }
 
+/// On AMD's Zen cores, the kernel's copy is 2.5 times slower when its destination lies 1 to 31
+/// bytes past its source, modulo a page. A detour through the slot is then the quicker way.
+fn copies_slowly(io: Io) -> bool {
+    let ahead = io.address.wrapping_sub(io.offset as usize) % PAGE;
+    io.direction == Direction::Read && io.len >= WORTH_BYPASSING && (1..32).contains(&ahead)
+}
+
 impl Runner<'_> {
     /// Starts one request. It fails only if there is no slot to be had.
     pub(super) fn issue(&mut self, key: usize, index: usize) -> Result<()> {
@@ -62,7 +70,8 @@ impl Runner<'_> {
         let mut io =
             Io { direction, offset: request.offset, address: first.address, len: request.len };
         let plain = first.space == 0 && request.pieces.len() == 1 && first.count == 1;
-        let in_place = plain && (direct.is_none() || io.is_page_aligned());
+        let in_place =
+            plain && if direct.is_some() { io.is_page_aligned() } else { !copies_slowly(io) };
         if !in_place {
             io.address = self.slot(key)? + request.at;
             self.gather(key, request);
