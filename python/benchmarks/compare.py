@@ -170,8 +170,22 @@ def show(rows: list[dict[str, Any]]) -> None:
     sys.stdout.flush()
 
 
+def made_up(scratch: str) -> Path:
+    """2 GB of layers, saved by safetensors so that the data lies as in a published checkpoint."""
+    import safetensors.torch
+
+    shapes = [(2048,), (2048, 2048), (2048, 8192)] * 24
+    tensors = {f"layers.{index}.weight": torch.rand(shape) for index, shape in enumerate(shapes)}
+    path = Path(scratch, "made-up.safetensors")
+    safetensors.torch.save_file(tensors, path)
+    os.sync()
+    return path
+
+
 def contests(paths: list[Path], work: list[str], scratch: str) -> Iterator[Contest]:
     states = {"uncached": False, "cached": True}
+    if not paths and {"load", "reads"} & set(work):
+        paths = [made_up(scratch)]
     for path in paths if "load" in work else []:
         name = next((it for it in path.parts if it.startswith("models--")), path.name)
         for state, cached in states.items():
@@ -184,7 +198,7 @@ def contests(paths: list[Path], work: list[str], scratch: str) -> Iterator[Conte
         title, ranges = f"{TINY_TENSORS:,} tensors of 128 bytes", contestants.extents(tiny)
         yield Contest(f"{title}, load_file", contestants.TINY_AT_ONCE, tiny, True, ranges)
         yield Contest(f"{title}, get_tensor", contestants.TINY_ONE_BY_ONE, tiny, True, ranges)
-    if "reads" in work and paths:
+    if "reads" in work:
         largest = str(max(paths, key=os.path.getsize))
         ranges = {str(index): item for index, item in enumerate(contestants.scattered(largest))}
         for state, cached in states.items():
@@ -197,7 +211,7 @@ def contests(paths: list[Path], work: list[str], scratch: str) -> Iterator[Conte
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoints", nargs="*", type=Path, help="safetensors files")
+    parser.add_argument("checkpoints", nargs="*", type=Path, help="default: a made-up one")
     parser.add_argument("--device", default="cpu", help="as torch names it (default: cpu)")
     parser.add_argument("--work", nargs="+", choices=WORK, default=WORK, help="default: all")
     parser.add_argument("--rounds", type=int, default=5, help="default: 5")
