@@ -143,10 +143,14 @@ impl Store {
         if !idle || self.settings.pooling && !closed {
             return;
         }
-        if closed || self.allocator.memory() == Memory::Host {
-            self.free_idle(self.ledger.lock());
+        self.free_idle_soon(self.ledger.lock(), closed);
+    }
+
+    /// A free waits for the whole GPU, so unless the caller may, another thread does it.
+    pub fn free_idle_soon(self: &Arc<Self>, ledger: MutexGuard<'_, Ledger>, may_wait: bool) {
+        if may_wait || self.allocator.memory() == Memory::Host {
+            self.free_idle(ledger);
         } else {
-            // A free waits for the whole GPU, which dropping a lease of a live pool must not.
             let store = self.clone();
             let _ = sync::spawn("gpu-lease-free", move || _ = store.free_idle(store.ledger.lock()));
         }

@@ -134,6 +134,10 @@ impl Store {
         let fit = if tiled { Fit::Tiled { budget } } else { Fit::Anywhere };
         // A block off the tiling is not cached, so that it cannot spoil a later fill of the budget.
         let loose = if tiled { Want::pages(size) } else { want };
+        let hoard = self.settings.segment.saturating_mul(HOARD);
+        // With no budget of the user's to stop it, a run of ever larger leases would keep each
+        // segment that it has outgrown, until the machine had no memory left.
+        let mut sheds = !self.settings.tiled && size > self.settings.segment;
         let mut out_of_memory = None;
         let mut whole_budget = budget <= self.settings.segment;
         loop {
@@ -147,11 +151,15 @@ impl Store {
             }
             let room = self.room(&ledger);
             let can_grow = room >= size && out_of_memory.is_none();
-            if !can_grow || self.cached().1 > self.settings.segment.saturating_mul(HOARD) {
+            if !can_grow || self.cached().1 > hoard {
                 self.drain(&mut ledger);
                 if let Some(block) = self.carve(&mut ledger, want, fit) {
                     return Ok(Some(block));
                 }
+            }
+            if can_grow && std::mem::take(&mut sheds) && ledger.heap.idle() > hoard {
+                self.free_idle_soon(ledger, rights.free);
+                continue;
             }
             if can_grow {
                 let len = self.next_segment(&ledger, want, ahead(), whole_budget);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpu_lease::{Error, Memory};
+use gpu_lease::{Error, Memory, Pool};
 
 use crate::support::*;
 
@@ -71,5 +71,18 @@ fn a_finished_stream_frees_its_blocks_while_another_is_stuck() {
             moving.synchronize().unwrap();
         }
         assert_eq!((pool.stats().pending, pool.stats().free), (MIB, MIB));
+    }
+}
+
+#[test]
+fn ever_larger_leases_do_not_keep_the_segments_that_they_outgrow() {
+    for rig in Rig::each() {
+        for lease in [Pool::lease, Pool::try_lease] {
+            let pool = rig.builder().segment_size(MIB).build().unwrap();
+            for size in (8..40).map(|size| size * 2 * MIB) {
+                let _held = lease(&pool, size).unwrap();
+                eventually("the outgrown segment is freed", || pool.stats().free == 0);
+            }
+        }
     }
 }
