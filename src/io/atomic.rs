@@ -24,7 +24,8 @@ const WRITEBACK: u64 = 16 << 20;
 /// A new file that takes the place of a path only when it is committed.
 ///
 /// An error, a drop, a kill or a power cut before that leaves the old file whole. A replaced file
-/// keeps its permissions, and a symbolic link keeps pointing at it.
+/// keeps its permissions. A symbolic link is itself replaced, as by `rename`: its target may be
+/// shared, as the files of a Hugging Face cache are.
 ///
 /// ```
 /// use gpu_lease::{AtomicFile, Device, Pool};
@@ -69,16 +70,11 @@ impl AtomicFile {
 
     pub(super) fn start(options: &OpenOptions, path: &Path) -> Result<Self> {
         let refuse = |cause: io::Error| Error::file("create", path, cause);
-        // This also refuses a loop of links, so following them below ends.
         let old = match path.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             old => Some(old.map_err(refuse)?),
         };
-        let mut target = std::path::absolute(path).map_err(refuse)?;
-        while let Ok(link) = target.read_link() {
-            target.pop();
-            target.push(link);
-        }
+        let target = std::path::absolute(path).map_err(refuse)?;
         let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/")
             || old.as_ref().is_some_and(|old| old.is_dir());
         let (Some(folder), Some(name), false) = (target.parent(), target.file_name(), names_folder)

@@ -100,8 +100,8 @@ macro_rules! suite {
                 a_write_past_the_end_leaves_a_hole_and_no_padding,
                 plain_bytes_and_lengths_need_no_lease,
                 an_atomic_file_appears_whole_at_its_commit,
-                a_replaced_file_keeps_its_permissions_and_links,
-                an_atomic_file_follows_a_dangling_link,
+                a_replacement_keeps_the_permissions_and_spares_a_links_target,
+                an_atomic_file_replaces_a_dangling_link,
                 an_atomic_file_that_is_dropped_leaves_no_trace,
             ]
             batches: [

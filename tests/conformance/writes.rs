@@ -73,23 +73,24 @@ pub fn an_atomic_file_appears_whole_at_its_commit(rig: &Rig) {
     assert_eq!(rig.scratch.names(), ["state"]);
 }
 
-pub fn a_replaced_file_keeps_its_permissions_and_links(rig: &Rig) {
+pub fn a_replacement_keeps_the_permissions_and_spares_a_links_target(rig: &Rig) {
     let (path, link) = (rig.scratch.patterned("state", 100), rig.scratch.path("latest"));
     fs::set_permissions(&path, Permissions::from_mode(0o440)).unwrap();
     symlink("state", &link).unwrap();
     let mut file = rig.options().create_atomic(&link).unwrap();
     file.append(&rig.lease_of(&pattern(1, MIB))).unwrap();
-    assert_bytes(&fs::read(&path).unwrap(), &pattern(0, 100));
+    assert_bytes(&fs::read(&link).unwrap(), &pattern(0, 100));
     file.commit().unwrap();
-    assert_bytes(&fs::read(&path).unwrap(), &pattern(1, MIB));
-    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o7777, 0o440);
-    assert!(link.is_symlink());
+    assert_bytes(&fs::read(&link).unwrap(), &pattern(1, MIB));
+    assert_eq!(link.symlink_metadata().unwrap().permissions().mode() & 0o7777, 0o440);
+    assert_bytes(&fs::read(&path).unwrap(), &pattern(0, 100));
 }
 
-pub fn an_atomic_file_follows_a_dangling_link(rig: &Rig) {
+pub fn an_atomic_file_replaces_a_dangling_link(rig: &Rig) {
     symlink("state", rig.scratch.path("latest")).unwrap();
     rig.options().create_atomic(rig.scratch.path("latest")).unwrap().commit().unwrap();
-    assert_eq!(rig.scratch.names(), ["latest", "state"]);
+    assert_eq!(rig.scratch.names(), ["latest"]);
+    assert!(rig.scratch.path("latest").is_file());
 }
 
 pub fn an_atomic_file_that_is_dropped_leaves_no_trace(rig: &Rig) {
