@@ -151,4 +151,6 @@ async def finish(transfer: Transfer) -> Report:
         return await asyncio.to_thread(transfer.wait)
     except asyncio.CancelledError:
         transfer.cancel()
+        # Only the steps in flight are left. After this the caller may reuse its buffers.
+        transfer.wait(check=False)
         raise

@@ -95,19 +95,13 @@ impl File {
             "r" => options,
             "r+" => options.write(true),
             "w" | "w+" => options.create(true).truncate(true),
-            "a" | "a+" => options.create(true),
-            _ => return Err(PyValueError::new_err(format!("mode {mode:?} is not r, r+, w or a"))),
+            _ => return Err(PyValueError::new_err(format!("mode {mode:?} is not r, r+ or w"))),
         };
         if let Some(route) = route {
             options = options.routing(route.parse().or_raise()?);
         }
         let file = py.detach(|| options.open(&path)).or_raise()?;
-        let position = if mode.contains('a') { py.detach(|| file.len()).or_raise()? } else { 0 };
-        Ok(Self {
-            file: Closable::new(file, "the file is closed"),
-            path,
-            position: position.into(),
-        })
+        Ok(Self { file: Closable::new(file, "the file is closed"), path, position: 0.into() })
     }
 
     /// Fills a lease or an array with the bytes from `offset` on, or with the next ones.

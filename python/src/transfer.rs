@@ -38,6 +38,7 @@ impl Transfer {
         let as_lease = |operand| match operand {
             Operand::Foreign(lease) => Ok(lease),
             Operand::Own(claim) => {
+                claim.as_ref().check_usable()?;
                 streams.extend(claim.part().streams());
                 let span = claim.as_ref();
                 let (device, memory) = (span.device().clone(), span.memory());

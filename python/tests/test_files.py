@@ -57,8 +57,9 @@ def test_system_errors_are_the_built_in_ones(tmp_path, file):
 
 def test_modes(tmp_path):
     path = tmp_path / "log"
-    File(path, "a").write_from(b"one")
-    File(path, "a").write_from(b"two")
+    File(path, "w").write_from(b"onetwo")
+    with pytest.raises(ValueError, match="mode"):
+        File(path, "a")
     File(path, "r+").write_from(b"O")
     assert path.read_bytes() == b"Onetwo"
     File(path, "r+").truncate(2)
@@ -174,6 +175,22 @@ def test_transfers_can_be_awaited(file, data):
 
     asyncio.run(read_all())
     assert b"".join(buffers) == data[:12]
+
+
+def test_a_cancelled_await_ends_only_after_its_transfer(tmp_path):
+    sparse = File(tmp_path / "sparse", "w")
+    sparse.truncate(256 << 20)
+
+    async def give_up():
+        transfer = sparse.read_async(np.empty(256 << 20, np.uint8), 0)
+        task = asyncio.ensure_future(transfer)
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        return transfer.done()
+
+    assert asyncio.run(give_up())
 
 
 class OnlyDlpack:

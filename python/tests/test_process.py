@@ -68,6 +68,8 @@ def test_a_forked_child_keeps_host_bytes_and_files_and_is_refused_the_rest(cuda,
         if os.fork() == 0:
             for call in lambda: pool.lease(1), lambda: memoryview(pinned), transfer.wait:
                 pytest.raises(gpu_lease.Error, call).match("forked")
+            for start in file.read_async, file.write_async:
+                pytest.raises(gpu_lease.Error, start, pinned, 0).match("forked")
             own = gpu_lease.Pool("cpu").lease(2 << 20)
             file.read_into(own, 0)
             sys.exit(bytes(own) != bytes(lease))

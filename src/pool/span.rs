@@ -215,8 +215,10 @@ impl Span {
         Ok(())
     }
 
+    /// Fails if the memory is poisoned, or is GPU or pinned memory inherited through `fork`. Every
+    /// call of the library checks this; do so yourself before you use [`as_ptr`](Self::as_ptr).
     #[inline]
-    pub(crate) fn check_usable(&self) -> Result<()> {
+    pub fn check_usable(&self) -> Result<()> {
         let block = self.extent().block();
         // A forked child has no GPU, and pinned pages are not mapped into it.
         if block.origin.is_inherited() && self.memory() != Memory::Host {
