@@ -36,6 +36,13 @@ fn resident_bytes() -> usize {
     pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * PAGE
 }
 
+/// What is allocated, without the gaps that fragmentation leaves in resident memory.
+fn heap_bytes() -> usize {
+    // SAFETY: it only reads the allocator's counts.
+    let heap = unsafe { libc::mallinfo2() };
+    heap.uordblks + heap.hblkhd
+}
+
 /// Waits until the pools and engines have given back all that they keep between uses.
 fn come_to_rest(worlds: &[World<'_>], idle: Census) -> Census {
     for world in worlds {
@@ -63,14 +70,13 @@ fn soak(duration: Duration) -> u64 {
         },
     );
     let mut rng = Rng::with_seed(0);
-    // Without pooling each free takes a thread, and the simulator remembers every thread.
     let worlds = rigs.each_ref().map(|rig| World::new(rig, &mut rng, false, true));
     let mut idle = Census::take();
     // Each source is opened again for `O_DIRECT`, and by the storage driver, on first use.
     idle.descriptors += 2 * worlds.iter().map(|world| world.sources.len()).sum::<usize>();
 
     let (mut operations, mut first_resident) = (0, None);
-    eprintln!("round  operations  MiB checked  resident MiB  descriptors  threads");
+    eprintln!("round  operations  MiB checked  resident MiB  heap KiB  descriptors  threads");
     for round in 1..=ROUNDS {
         let end = Instant::now() + duration / ROUNDS;
         operations += thread::scope(|scope| {
@@ -84,9 +90,9 @@ fn soak(duration: Duration) -> u64 {
             (come_to_rest(&worlds, idle), resident_bytes());
         let checked =
             worlds.iter().map(|world| world.bytes_checked.load(Relaxed)).sum::<u64>() >> 20;
-        let mebibytes = resident as f64 / MIB as f64;
+        let (mebibytes, heap) = (resident as f64 / MIB as f64, heap_bytes() >> 10);
         eprintln!(
-            "{round:5}  {operations:10}  {checked:11}  {mebibytes:12.1}  {descriptors:11}  {threads:7}"
+            "{round:5}  {operations:10}  {checked:11}  {mebibytes:12.1}  {heap:8}  {descriptors:11}  {threads:7}"
         );
         assert!(resident <= *first_resident.get_or_insert(resident) + SLACK, "memory has grown");
     }

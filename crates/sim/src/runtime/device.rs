@@ -26,7 +26,7 @@ impl Gpu {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Thread {
     /// CUDA's stack of contexts, as ordinals. HIP uses only the top.
     pub current: Vec<usize>,
@@ -48,6 +48,10 @@ pub(super) fn thread_id() -> usize {
 
 impl State {
     pub fn thread(&mut self) -> &mut Thread {
+        if !self.threads.contains_key(&thread_id()) {
+            // Nothing says when a thread has ended, but a blank record is as good as none.
+            self.threads.retain(|_, thread| *thread != Thread::default());
+        }
         self.threads.entry(thread_id()).or_default()
     }
 
