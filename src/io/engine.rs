@@ -53,7 +53,7 @@ struct Stock {
 }
 
 impl EngineBuilder {
-    /// How many threads, the caller's included, copy bytes for one transfer. The default is the
+    /// How many threads, callers included, copy bytes over all transfers. The default is the
     /// number of cores that the process may use, up to 32, where memory bandwidth has run out.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }

@@ -17,8 +17,9 @@ use crate::sync;
 
 /// Memory that is yours alone. Its methods are those of [`Span`], and the ones below.
 ///
-/// Dropping it never waits: the pool takes the memory back once the GPU is done with it. A
-/// recycled lease holds old bytes.
+/// While its pool lives, dropping it never waits: the pool takes the memory back once the GPU is
+/// done with it. After that, a drop may free a segment, which waits for the GPU. A recycled lease
+/// holds old bytes.
 ///
 /// ```
 /// use gpu_lease::{Device, Pool};

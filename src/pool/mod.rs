@@ -7,7 +7,7 @@ mod copy;
 mod heap;
 mod lane;
 mod lease;
-mod packing;
+pub(crate) mod packing;
 mod size_class;
 mod span;
 mod store;
@@ -118,7 +118,7 @@ impl Pool {
         self.lease_with(len, |store, order| store.obtain(&order))
     }
 
-    /// As [`lease`](Self::lease), but it never waits for the GPU, and so frees no segment either.
+    /// As [`lease`](Self::lease), but it never waits for the GPU, and so frees nothing to make room.
     #[inline(always)]
     pub fn try_lease(&self, len: usize) -> Result<Lease> {
         self.lease_with(len, |store, order| store.obtain_now(&order))

@@ -14,7 +14,7 @@ pub(super) struct Group {
 }
 
 /// The bytes from one packed lease to the next.
-pub(super) fn stride(len: usize) -> usize {
+pub(crate) fn stride(len: usize) -> usize {
     len.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
 }
 

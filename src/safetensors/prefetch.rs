@@ -8,15 +8,11 @@ use super::load::{batch_for, lease_for};
 use super::{Load, Tensor};
 use crate::error::{Error, Result};
 use crate::io::{Report, Transfer};
+use crate::pool::packing::stride;
 use crate::pool::{Lease, Pool};
 
 /// The budget is read ahead in this many parts, so that the disk stays busy as it is used up.
 const PARTS: usize = 4;
-
-/// What a tensor counts against the budget: the next one starts at a multiple of 256 bytes.
-fn footprint(len: usize) -> usize {
-    len.next_multiple_of(256)
-}
 
 /// The iterator of [`Load::prefetch`]. It ends after an error, and dropping it cancels the rest.
 pub struct Tensors<'a> {
@@ -27,7 +23,7 @@ pub struct Tensors<'a> {
     next: usize,
     reading: VecDeque<(Range<usize>, Transfer<Vec<Lease>>)>,
     ready: VecDeque<Tensor>,
-    /// The footprint of `reading` and `ready`.
+    /// The packed bytes of `reading` and `ready`.
     ahead: usize,
     yielded: u64,
     total: u64,
@@ -61,13 +57,13 @@ impl<'a> Tensors<'a> {
     fn read_ahead(&mut self) -> Result<()> {
         while let Some(first) = self.load.tensors.get(self.next) {
             let starved = self.reading.is_empty() && self.ready.is_empty();
-            let part = footprint(first.len()).max(self.budget / PARTS);
+            let part = stride(first.len()).max(self.budget / PARTS);
             if !starved && part > self.budget.saturating_sub(self.ahead) {
                 break;
             }
             let rest = &self.load.tensors[self.next..];
             let sums = rest.iter().scan(0, |sum, tensor| {
-                *sum += footprint(tensor.len());
+                *sum += stride(tensor.len());
                 Some(*sum)
             });
             let mut count = sums.take_while(|&sum| sum <= part).count();
@@ -80,7 +76,7 @@ impl<'a> Tensors<'a> {
                     leases => break leases?,
                 }
             };
-            self.ahead += leases.iter().map(|lease| footprint(lease.len())).sum::<usize>();
+            self.ahead += leases.iter().map(|lease| stride(lease.len())).sum::<usize>();
             self.reading.push_back((
                 self.next..self.next + count,
                 batch_for(&rest[..count]).read_async(leases),
@@ -100,7 +96,7 @@ impl<'a> Tensors<'a> {
             self.ready.extend(self.load.tensors[range].iter().zip(leases).map(Tensor::new));
         }
         let tensor = self.ready.pop_front().expect("a part has at least one tensor");
-        self.ahead -= footprint(tensor.data.len());
+        self.ahead -= stride(tensor.data.len());
         self.yielded += tensor.data.len() as u64;
         self.load.progress.show(self.yielded, self.total).map(|()| Some(tensor))
     }
