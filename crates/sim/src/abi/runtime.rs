@@ -77,7 +77,9 @@ functions! {
 
     hipGetDevice | cuCtxGetDevice(out: Pointer<i32>) -> i32 =
         call(GetDevice, |d| out.set(d.current().ok_or(error::INVALID_CONTEXT)? as i32));
-    hipSetDevice(device: i32) -> i32 = call(SetDevice, |d| d.ordinal(device).map(|gpu| d.make_current(Some(gpu))));
+    // Device 0 is every thread's default, so going back to it leaves a blank record.
+    hipSetDevice(device: i32) -> i32 =
+        call(SetDevice, |d| d.ordinal(device).map(|gpu| d.make_current((gpu != 0).then_some(gpu))));
     cuCtxGetCurrent(out: Pointer<usize>) -> i32 =
         call(GetDevice, |d| out.set(d.current().map_or(0, |gpu| d.gpus[gpu].context)));
     cuCtxSetCurrent(context: usize) -> i32 = call(SetDevice, |d| {
