@@ -19,7 +19,7 @@ BARS = [
     ("Load gpt2, uncached", "load/gpt2, uncached", "safetensors, mmap and copy"),
 ]
 
-WIDTH, LEFT, TOP, ROW = 820, 400, 56, 30
+WIDTH, LEFT, TOP, ROW = 880, 460, 56, 30
 
 
 def speed_ups() -> dict[tuple[str, str], float]:
