@@ -1,7 +1,7 @@
 //! Every benchmark, each with its baselines, on whichever device is present.
 //!
-//! `cargo bench` runs them under criterion, and `cargo bench -- --table` runs the contestants of
-//! each in turns and prints their ratios. Either takes a filter, such as `alloc/`. The settings
+//! `cargo bench --bench speed` runs them under criterion. With `-- --table`, the contestants of each
+//! take turns and their ratios are printed. Either takes a filter, such as `alloc/`. The settings
 //! are in `docs/performance.md`.
 #![allow(clippy::unwrap_used, reason = "a benchmark that fails has nothing to report")]
 
