@@ -52,14 +52,16 @@ fn fio(sample: &Rc<Sample>, len: usize) -> Run {
             .args(setting.split(' '));
         let report: serde_json::Value =
             serde_json::from_slice(&fio.output().unwrap().stdout).unwrap();
-        Duration::from_secs_f64(
+        // A setting whose block is larger than the file reads nothing.
+        Duration::try_from_secs_f64(
             len as f64 / report["jobs"][0]["read"]["bw_bytes"].as_f64().unwrap(),
         )
+        .ok()
     };
     run(move || {
         ["--bs=4m --iodepth=8", "--bs=1m --iodepth=32", "--bs=2m --iodepth=64"]
-            .map(&once)
             .into_iter()
+            .filter_map(&once)
             .min()
             .unwrap()
     })
