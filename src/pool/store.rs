@@ -125,12 +125,16 @@ impl Store {
         })
     }
 
+    /// Hands the block back if it has no class, or caching is bypassed.
+    fn cache(&self, block: Box<Block>) -> Result<(), Box<Block>> {
+        match block.class {
+            Some(class) => self.caches.put(class, block),
+            None => Err(block),
+        }
+    }
+
     pub fn recycle(self: &Arc<Self>, block: Box<Block>) {
-        let refused = match block.class {
-            Some(class) => self.caches.put(class, block).err(),
-            None => Some(block),
-        };
-        if let Some(block) = refused {
+        if let Err(block) = self.cache(block) {
             self.return_to_heap(self.ledger.lock(), block);
         }
     }
@@ -152,7 +156,7 @@ impl Store {
             self.free_idle(ledger);
         } else {
             let store = self.clone();
-            let _ = sync::spawn("gpu-lease-free", move || _ = store.free_idle(store.ledger.lock()));
+            let _ = sync::spawn("gpu-lease-free", move || store.free_idle(store.ledger.lock()));
         }
     }
 
@@ -174,12 +178,9 @@ impl Store {
     fn settle(self: &Arc<Self>, block: Box<Block>, ok: bool) {
         let mut ledger = self.ledger.lock();
         ledger.pending -= block.size;
-        let refused = match block.class {
-            _ if !ok => return Self::write_off(ledger, block),
-            Some(class) => self.caches.put(class, block).err(),
-            None => Some(block),
-        };
-        if let Some(block) = refused {
+        if !ok {
+            Self::write_off(ledger, block);
+        } else if let Err(block) = self.cache(block) {
             self.return_to_heap(ledger, block);
         }
     }
@@ -195,8 +196,8 @@ impl Store {
         wake_first(ledger);
     }
 
-    /// Deregisters and frees the idle segments, with the ledger unlocked. Gives their bytes.
-    pub fn free_idle(&self, mut ledger: MutexGuard<'_, Ledger>) -> usize {
+    /// Deregisters and frees the idle segments, with the ledger unlocked.
+    pub fn free_idle(&self, mut ledger: MutexGuard<'_, Ledger>) {
         let (segments, bytes) = ledger.heap.remove_idle();
         if bytes > 0 {
             ledger.freeing += bytes;
@@ -205,7 +206,6 @@ impl Store {
             tracing::debug!(bytes, "freeing idle segments");
             drop(segments);
         }
-        bytes
     }
 
     /// A guard that updates the ledger and tells all who wait, even if an allocator panics.
@@ -218,11 +218,11 @@ impl Store {
         })
     }
 
-    pub fn trim(&self) -> usize {
+    pub fn trim(&self) {
         self.watcher.poll();
         let mut ledger = self.ledger.lock();
         self.drain(&mut ledger);
-        self.free_idle(ledger)
+        self.free_idle(ledger);
     }
 
     /// Stops caching. That also breaks the cycle from cached blocks back to the store.
