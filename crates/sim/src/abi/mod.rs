@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 pub(crate) use pointer::Pointer;
 
+use crate::live::Object;
 use crate::machine::{Driver, Machine};
 use crate::runtime::error::Result;
 use crate::slot::Slot;
@@ -64,6 +65,29 @@ use functions;
 
 /// The body of a call. It is a trait object so that the code around it exists once.
 type Body<'a> = &'a mut dyn FnMut(&mut Driver<'_>) -> Result;
+
+/// What a function that can fail returns. Each library admits calls and reports errors in its own way.
+trait Reply {
+    fn serve(machine: &Arc<Machine>, call: Call, releases: Option<Object>, body: Body<'_>) -> Self;
+}
+
+fn call<R: Reply>(
+    machine: &Arc<Machine>,
+    call: Call,
+    mut body: impl FnMut(&mut Driver<'_>) -> Result,
+) -> R {
+    R::serve(machine, call, None, &mut body)
+}
+
+/// For a function that releases `object`, which is no leak if the call is made to fail.
+fn release<R: Reply>(
+    machine: &Arc<Machine>,
+    call: Call,
+    object: Object,
+    mut body: impl FnMut(&mut Driver<'_>) -> Result,
+) -> R {
+    R::serve(machine, call, Some(object), &mut body)
+}
 
 /// For a function whose result is a value, so that it cannot fail.
 fn answer<T>(machine: &Arc<Machine>, call: Call, body: impl FnOnce(&mut Driver<'_>) -> T) -> T {

@@ -4,11 +4,11 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem;
 use std::sync::Arc;
 
-use super::{Body, Pointer, answer, functions};
+use super::{Body, Pointer, Reply, answer, call, functions, release};
 use crate::Call::{self, *};
 use crate::Vendor;
 use crate::live::Object;
-use crate::machine::{Driver, Machine};
+use crate::machine::Machine;
 use crate::runtime::error::{self, Result};
 use crate::runtime::{Direction, Kind};
 
@@ -16,40 +16,25 @@ use crate::runtime::{Direction, Kind};
 const HIP_VERSION: i32 = 70_100_000;
 const CUDA_VERSION: i32 = 13_000;
 
-fn call(
-    machine: &Arc<Machine>,
-    call: Call,
-    mut body: impl FnMut(&mut Driver<'_>) -> Result,
-) -> i32 {
-    serve(machine, call, None, &mut body)
-}
-
-fn release(
-    machine: &Arc<Machine>,
-    call: Call,
-    object: Object,
-    mut body: impl FnMut(&mut Driver<'_>) -> Result,
-) -> i32 {
-    serve(machine, call, Some(object), &mut body)
-}
-
-fn serve(machine: &Arc<Machine>, call: Call, releases: Option<Object>, body: Body<'_>) -> i32 {
-    let mut driver = machine.lock();
-    let typical = if matches!(call, Alloc | HostAlloc | HostRegister) {
-        error::OUT_OF_MEMORY
-    } else {
-        error::UNKNOWN
-    };
-    let result = driver.admit(call, typical, releases).and_then(|()| {
-        if call.needs_gpu() {
-            driver.ensure_started()?;
-        }
-        if call.disturbs_capture() {
-            driver.disturb_captures()?;
-        }
-        body(&mut driver)
-    });
-    result.inspect_err(|&code| driver.note_error(code)).err().unwrap_or(0)
+impl Reply for i32 {
+    fn serve(machine: &Arc<Machine>, call: Call, releases: Option<Object>, body: Body<'_>) -> Self {
+        let mut driver = machine.lock();
+        let typical = if matches!(call, Alloc | HostAlloc | HostRegister) {
+            error::OUT_OF_MEMORY
+        } else {
+            error::UNKNOWN
+        };
+        let result = driver.admit(call, typical, releases).and_then(|()| {
+            if call.needs_gpu() {
+                driver.ensure_started()?;
+            }
+            if call.disturbs_capture() {
+                driver.disturb_captures()?;
+            }
+            body(&mut driver)
+        });
+        result.inspect_err(|&code| driver.note_error(code)).err().unwrap_or(0)
+    }
 }
 
 fn hip_error(code: i32) -> (&'static CStr, &'static CStr) {

@@ -10,57 +10,40 @@ use hipfile_sys::{
     Status, Timespec, code,
 };
 
-use super::{Body, Pointer, answer, functions};
+use super::{Body, Pointer, Reply, answer, call, functions, release};
 use crate::Call::{self, *};
 use crate::live::Object;
-use crate::machine::{Driver, Machine};
-use crate::runtime::error::{self, Result, ensure};
+use crate::machine::Machine;
+use crate::runtime::error::{self, ensure};
 use crate::storage::{Limit, Operation, Request, Slots};
 use crate::{HipFile, Vendor};
 
 /// cuFile 1.20.
 const CUFILE_VERSION: i32 = 1200;
 
-fn call(
-    machine: &Arc<Machine>,
-    call: Call,
-    mut body: impl FnMut(&mut Driver<'_>) -> Result,
-) -> Status {
-    serve(machine, call, None, &mut body)
-}
-
-fn release(
-    machine: &Arc<Machine>,
-    call: Call,
-    object: Object,
-    mut body: impl FnMut(&mut Driver<'_>) -> Result,
-) -> Status {
-    serve(machine, call, Some(object), &mut body)
-}
-
-fn release_silently(
-    machine: &Arc<Machine>,
-    call: Call,
-    handle: usize,
-    body: impl FnMut(&mut Driver<'_>) -> Result,
-) {
-    _ = release(machine, call, Object::Handle(handle), body);
-}
-
-fn serve(machine: &Arc<Machine>, call: Call, releases: Option<Object>, body: Body<'_>) -> Status {
-    let mut driver = machine.lock();
-    // A bad pointer argument fails with the runtime's code, for which the library has its own.
-    let own_code = |code| if code == error::INVALID_VALUE { code::INVALID_VALUE } else { code };
-    match driver
-        .admit(call, code::INTERNAL_ERROR, releases)
-        .and_then(|()| body(&mut driver).map_err(own_code))
-    {
-        Ok(()) => Status::OK,
-        Err(code) if code > code::BASE => Status::new(code),
-        Err(driver_err) => {
-            driver.note_error(driver_err);
-            Status { err: code::GPU_DRIVER_ERROR, driver_err }
+impl Reply for Status {
+    fn serve(machine: &Arc<Machine>, call: Call, releases: Option<Object>, body: Body<'_>) -> Self {
+        let mut driver = machine.lock();
+        // A bad pointer argument fails with the runtime's code, for which the library has its own.
+        let own_code = |code| if code == error::INVALID_VALUE { code::INVALID_VALUE } else { code };
+        match driver
+            .admit(call, code::INTERNAL_ERROR, releases)
+            .and_then(|()| body(&mut driver).map_err(own_code))
+        {
+            Ok(()) => Status::OK,
+            Err(code) if code > code::BASE => Status::new(code),
+            Err(driver_err) => {
+                driver.note_error(driver_err);
+                Status { err: code::GPU_DRIVER_ERROR, driver_err }
+            }
         }
+    }
+}
+
+/// For the functions that have no way to report a failure.
+impl Reply for () {
+    fn serve(machine: &Arc<Machine>, call: Call, releases: Option<Object>, body: Body<'_>) {
+        _ = Status::serve(machine, call, releases, body);
     }
 }
 
@@ -108,7 +91,7 @@ functions! {
     hipFileHandleRegister | cuFileHandleRegister(out: Pointer<usize>, descriptor: Pointer<Descriptor>) -> Status =
         call(HandleRegister, |d| out.set_with(|| d.register_file(descriptor.get()?)));
     hipFileHandleDeregister | cuFileHandleDeregister(file: usize) -> () =
-        release_silently(HandleDeregister, file, |d| d.deregister_file(file));
+        release(HandleDeregister, Object::Handle(file), |d| d.deregister_file(file));
     hipFileBufRegister | cuFileBufRegister(base: usize, len: usize, _flags: i32) -> Status =
         call(BufRegister, |d| d.register_buffer(base, len));
     hipFileBufDeregister | cuFileBufDeregister(base: usize) -> Status =
@@ -151,7 +134,7 @@ functions! {
     });
     hipFileBatchIOCancel | cuFileBatchIOCancel(batch: usize) -> Status = call(BatchCancel, |d| d.cancel_batch(batch));
     hipFileBatchIODestroy | cuFileBatchIODestroy(batch: usize) -> () =
-        release_silently(BatchDestroy, batch, |d| d.destroy_batch(batch));
+        release(BatchDestroy, Object::Handle(batch), |d| d.destroy_batch(batch));
 
     hipFileDriverGetProperties | cuFileDriverGetProperties(out: Pointer<CuDriverProps>) -> Status =
         call(FileProperties, |d| out.set(d.properties()?));
