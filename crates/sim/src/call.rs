@@ -76,9 +76,9 @@ pub enum Call {
     EndCapture,
     /// `hipThreadExchangeStreamCaptureMode`, `cuThreadExchangeStreamCaptureMode`.
     ExchangeCaptureMode,
-    /// `hipMemcpyAsync`, `cuMemcpyAsync`, and CUDA's three directed copies.
+    /// `hipMemcpyAsync`, `cuMemcpyAsync`, and each vendor's `HtoD`, `DtoH` and `DtoD` copies.
     Memcpy,
-    /// `hipMemsetAsync`, `cuMemsetD8Async`.
+    /// `hipMemsetAsync`, `hipMemsetD8Async`, `cuMemsetD8Async`.
     Memset,
     /// `hipLaunchHostFunc`, `cuLaunchHostFunc`.
     LaunchHostFunc,

@@ -15,7 +15,7 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    pub fn touches(&self, range: &Range<usize>) -> bool {
+    fn touches(&self, range: &Range<usize>) -> bool {
         self.range.start.max(range.start) < self.range.end.min(range.end)
     }
 

@@ -42,13 +42,13 @@ impl<T: Copy> Pointer<T> {
 
     pub fn slice(&self, len: usize) -> Result<&[T]> {
         ensure(!self.is_null(), error::INVALID_VALUE)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: it is not null, so the C caller has promised `len` values to read.
         Ok(unsafe { slice::from_raw_parts(self.0, len) })
     }
 
     pub fn set_all(&self, values: &[T]) -> Result {
         ensure(!self.is_null(), error::INVALID_VALUE)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: it is not null, so the C caller has promised room for the output.
         unsafe { self.0.copy_from(values.as_ptr(), values.len()) };
         Ok(())
     }
@@ -57,7 +57,7 @@ impl<T: Copy> Pointer<T> {
 impl Pointer<u8> {
     pub fn text(&self) -> Result<String> {
         ensure(!self.is_null(), error::INVALID_VALUE)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: it is not null, so the C caller has promised a terminated string.
         Ok(unsafe { CStr::from_ptr(self.0.cast::<c_char>()) }.to_string_lossy().into_owned())
     }
 

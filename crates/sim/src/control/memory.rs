@@ -1,7 +1,7 @@
 //! Controls for memory, and stand-ins for a user's kernels.
 
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
+use std::ptr;
 
 use super::Sim;
 use crate::live::Object;
@@ -9,7 +9,7 @@ use crate::machine::Driver;
 use crate::runtime::error::{self, Result, ensure};
 use crate::runtime::{Direction, Kind, Span};
 
-/// An address, as any kind of raw pointer or as an integer.
+/// An address, as a raw pointer or an integer. `u64` is CUDA's `CUdeviceptr`.
 pub trait Address {
     /// The address as a number.
     fn address(self) -> usize;
@@ -24,12 +24,6 @@ impl<T> Address for *const T {
 impl<T> Address for *mut T {
     fn address(self) -> usize {
         self as usize
-    }
-}
-
-impl<T> Address for NonNull<T> {
-    fn address(self) -> usize {
-        self.as_ptr() as usize
     }
 }
 

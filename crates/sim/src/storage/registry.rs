@@ -142,14 +142,10 @@ impl Driver<'_> {
 
     pub(crate) fn deregister_buffer(&mut self, base: usize) -> Result {
         ensure(self.storage.use_count > 0, code::DRIVER_CLOSING)?;
-        if Arc::strong_count(self.storage.buffers.get(&base).ok_or(code::MEMORY_NOT_REGISTERED)?)
-            > 1
-        {
-            return Err(self.refuse(
-                code::INTERNAL_ERROR,
-                Rule::InUse,
-                format_args!("{base:#x} was deregistered during I/O"),
-            ));
+        let registration = self.storage.buffers.get(&base).ok_or(code::MEMORY_NOT_REGISTERED)?;
+        if Arc::strong_count(registration) > 1 {
+            let what = format_args!("{base:#x} was deregistered during I/O");
+            return Err(self.refuse(code::INTERNAL_ERROR, Rule::InUse, what));
         }
         self.storage.buffers.remove(&base);
         Ok(())

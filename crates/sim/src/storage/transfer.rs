@@ -121,18 +121,16 @@ impl Driver<'_> {
             )) if !config.is_amd() => (-1, Some(code)),
             Err(Failure::Code(code)) if code < code::BASE => {
                 self.note_error(code);
-                (
-                    -(if config.is_hipfile(HipFile::V0_4) { code } else { code::GPU_DRIVER_ERROR })
-                        as isize,
-                    None,
-                )
+                let reported =
+                    if config.is_hipfile(HipFile::V0_4) { code } else { code::GPU_DRIVER_ERROR };
+                (-reported as isize, None)
             }
             Err(Failure::Code(code)) => (-code as isize, None),
         }
     }
 
     /// Counts a transfer and draws its fault.
-    pub(super) fn begin_transfer(&mut self, operation: Operation) -> Option<Effect> {
+    fn begin_transfer(&mut self, operation: Operation) -> Option<Effect> {
         self.begin(if operation == Operation::Read { Call::Read } else { Call::Write })
     }
 
@@ -172,7 +170,7 @@ impl Driver<'_> {
         Ok(Transfer { operation: request.operation, file, registration, file_offset, memory })
     }
 
-    pub(super) fn run_transfer(
+    fn run_transfer(
         &mut self,
         transfer: &Transfer,
         effect: Option<Effect>,
