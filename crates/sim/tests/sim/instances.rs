@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
@@ -52,6 +52,10 @@ fn a_machine_has_only_its_own_libraries() {
     let found = [c"cuInit", c"hipInit", c"cuFileRead", c"gpu_lease_standalone"]
         .map(|name| symbols(name).is_some());
     assert_eq!(found, [true, false, false, false]);
+}
+
+#[test]
+fn a_machine_with_no_gpu_does_not_start() {
     for vendor in VENDORS {
         let sim = Client(Sim::builder(vendor).gpus(0).build());
         assert_eq!(call!(sim, hipInit | cuInit(0u32)), 100);
@@ -81,6 +85,29 @@ fn thread_state_works_in_a_thread_local_destructor() {
     }
 }
 
+fn leave_no_core_file() {
+    // SAFETY: the limit is a valid struct.
+    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+}
+
+#[test]
+fn a_forked_child_that_calls_its_parents_machine_aborts() {
+    let sim = Sim::new(Vendor::Amd);
+    let (init, mut status) = (sim.symbols()(c"hipInit").unwrap().as_ptr(), 0);
+    // SAFETY: the child takes only this machine's locks, which no other thread uses, and malloc's,
+    // which `fork` resets. It never returns to the harness.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            leave_no_core_file();
+            libc::close(libc::STDERR_FILENO);
+            libc::_exit((0u32,).pass_to(init));
+        }
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+    }
+    assert_eq!(ExitStatus::from_raw(status).signal(), Some(libc::SIGABRT));
+}
+
 #[test]
 fn behind_the_exported_names_a_violation_aborts() {
     unsafe extern "C" {
@@ -88,8 +115,7 @@ fn behind_the_exported_names_a_violation_aborts() {
     }
     const CHILD: &str = "GPU_LEASE_SIM_TEST_CHILD";
     if env::var_os(CHILD).is_some() {
-        // SAFETY: the limit is a valid struct. It keeps the abort from leaving a core file.
-        unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+        leave_no_core_file();
         hipEventQuery(1);
         return;
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use gpu_lease_sim::{Call, Rule, Sim, Vendor};
+use gpu_lease_sim::{Rule, Sim, Vendor};
 
 use crate::client::{Arguments, Client, NULL, VENDORS, call};
 
@@ -230,16 +230,4 @@ fn a_host_function_may_not_call_the_runtime() {
         assert_eq!(CODE.swap(0, Ordering::Relaxed), 999);
         sim.assert_broke(Rule::Undefined);
     }
-}
-
-#[test]
-#[ignore = "only for timing"]
-fn a_hundred_thousand_synchronous_copies() {
-    let sim = Client::new(Sim::builder(Vendor::Amd));
-    let (stream, memory) = (sim.create_stream(0), sim.allocate(0, 64));
-    for _ in 0..100_000 {
-        assert_eq!(sim.upload(memory, &[1; 64], stream), 0);
-        assert_eq!(call!(sim, hipStreamSynchronize | cuStreamSynchronize(stream)), 0);
-    }
-    assert_eq!(sim.count(Call::Memcpy), 100_000);
 }

@@ -6,7 +6,8 @@ use std::{ptr, thread};
 
 use gpu_lease_sim::{Call, Fault, HipFile, Rule, Sim, Vendor};
 use hipfile_sys::{
-    BATCH_MODE, IoEvent, IoParams, OPCODE_READ, STATUS_COMPLETE, STATUS_FAILED, Version,
+    BATCH_MODE, HipStatsLevel3, IoEvent, IoParams, OPCODE_READ, STATUS_COMPLETE, STATUS_FAILED,
+    Version,
 };
 
 use crate::client::{Client, Io, NULL, VENDORS, pattern};
@@ -58,6 +59,49 @@ fn bytes_move_both_ways_and_stop_at_the_end_of_the_file() {
             (1000, 1000, 3)
         );
     }
+}
+
+#[test]
+fn a_pointer_into_a_registered_buffer_counts_as_unregistered() {
+    for sim in Client::each() {
+        let io = Io::new(&sim);
+        assert_eq!((io.read(1, 0, 8), sim.traffic().unregistered), ((1, 0), 0));
+        // SAFETY: the simulator checks device ranges.
+        let read = unsafe { (io.api.read)(io.handle, io.base.wrapping_byte_add(8), 1, 0, 0) };
+        assert_eq!((read, sim.traffic().unregistered), (1, 1));
+    }
+}
+
+#[test]
+fn recent_hipfile_counts_its_fast_path_and_its_fallback_apart() {
+    assert!(Client::new(Sim::builder(Vendor::Amd)).api().get_stats_l3.is_none());
+    let sim = Client::new(Sim::builder(Vendor::Amd).hipfile(HipFile::V0_7));
+    let (io, mut stats) = (Io::new(&sim), HipStatsLevel3::default());
+    for file_offset in [0, 1, 4096] {
+        io.read(4096, file_offset, 0);
+    }
+    // SAFETY: this is the struct that hipFile fills.
+    unsafe { io.api.get_stats_l3.unwrap()((&raw mut stats).cast()) }.result().unwrap();
+    assert_eq!((stats.per_gpu[0].n_nvfs_reads, stats.per_gpu[0].n_posix_reads), (2, 1));
+}
+
+#[test]
+fn cufile_keeps_its_settings_and_takes_parameters_only_while_closed() {
+    let sim = Client::new(Sim::builder(Vendor::Nvidia));
+    let (api, mut value) = (sim.api(), 0);
+    // SAFETY: the only pointer is to a live variable of the right type.
+    let statuses = unsafe {
+        [
+            api.set_parameter_size_t.unwrap()(3, 77),
+            (api.driver_open)(),
+            api.set_parameter_size_t.unwrap()(3, 88),
+            api.get_parameter_size_t.unwrap()(3, &mut value),
+            api.driver_set_max_direct_io_size.unwrap()(128),
+            api.driver_set_max_direct_io_size.unwrap()(1),
+        ]
+    };
+    assert_eq!(statuses.map(|status| status.err), [0, 0, 5026, 0, 0, 5003]);
+    assert_eq!((value, api.properties().unwrap().max_direct_io_kib), (77, 128));
 }
 
 #[test]
