@@ -30,13 +30,9 @@ pub fn strided_ranges_are_gathered(rig: &Rig) {
     for (offset, len, stride, count) in shapes.into_iter().chain(overlapping) {
         evict(file.path(), 2 * MIB as u64);
         let mut memory = Guarded::new(&pool, 0, len * count);
-        let outcome = Batch::new()
-            .push(&file, Strided { offset, len, stride, count }, 0, 0)
-            .read(&mut [memory.inner()]);
-        outcome.into_result().unwrap();
-        let runs: Vec<_> =
-            (0..count as u64).map(|run| pattern(offset + run * stride, len)).collect();
-        memory.assert_holds(&runs.concat());
+        let runs = Strided { offset, len, stride, count };
+        Batch::new().push(&file, runs, 0, 0).read(&mut [memory.inner()]).into_result().unwrap();
+        memory.assert_holds(&gather(runs));
     }
 }
 

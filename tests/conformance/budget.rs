@@ -7,7 +7,6 @@ use gpu_lease::{Error, Lease, Pool};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::pool::{assert_accounts, assert_disjoint};
 use crate::seeded::for_all;
 use crate::support::*;
 

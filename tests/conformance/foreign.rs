@@ -7,7 +7,6 @@ use gpu_lease::alloc::{Allocator, Region, SystemAllocator, pinned_flags};
 use gpu_lease::register::Buffer;
 use gpu_lease::{Device, Error, Lease, Memory, Result};
 
-use crate::pool::assert_disjoint;
 use crate::support::*;
 
 /// Runs out of memory once `limit` bytes are allocated.

@@ -1,26 +1,8 @@
 //! Leasing, reuse and the accounts.
 
-use gpu_lease::{Lease, Memory, Pool};
+use gpu_lease::Memory;
 
 use crate::support::*;
-
-#[track_caller]
-pub fn assert_accounts(pool: &Pool) {
-    let stats = pool.stats();
-    assert!(stats.reserved <= stats.budget, "{stats:?}");
-    assert_eq!(stats.reserved, stats.leased + stats.pending + stats.free + stats.withheld);
-}
-
-/// Gives each lease bytes of its own, and then finds them all intact.
-#[track_caller]
-pub fn assert_disjoint(leases: &mut [Lease]) {
-    let bytes = |index, lease: &Lease| pattern(index as u64 * 1001, lease.len());
-    for (index, lease) in leases.iter_mut().enumerate() {
-        let own = bytes(index, lease);
-        lease.copy_from_host(&own).unwrap();
-    }
-    leases.iter().enumerate().for_each(|(index, lease)| assert_holds(lease, &bytes(index, lease)));
-}
 
 pub fn leases_are_exact_aligned_and_disjoint(rig: &Rig) {
     let pool = rig.pool();

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use gpu_lease::{Device, Engine, Memory, Pool, Span, Stats};
+use gpu_lease::{Device, Engine, Memory, Pool, Span};
 use gpu_lease_sim::Call;
 
-use crate::support::{PAGE, Rig, eventually};
+use crate::support::{PAGE, Rig, assert_accounts, eventually, settled};
 
 /// Nothing can be released on a GPU that cannot be made current, and memory that cannot be
 /// deregistered has to stay, along with its GPU's spare events and streams.
@@ -38,24 +38,6 @@ pub fn peek(rig: &Rig, memory: &Span) -> Vec<u8> {
     unsafe { std::slice::from_raw_parts(memory.as_ptr(), memory.len()) }.to_vec()
 }
 
-#[track_caller]
-pub fn balanced(pool: &Pool) -> Stats {
-    let stats = pool.stats();
-    let parts = stats.leased + stats.pending + stats.free + stats.withheld;
-    assert!(parts == stats.reserved && parts <= stats.budget, "{stats:?}");
-    stats
-}
-
-/// Waits until every block is free or withheld.
-#[track_caller]
-pub fn settled(pool: &Pool) -> Stats {
-    eventually("every block is back", || {
-        let stats = balanced(pool);
-        stats.leased + stats.pending == 0
-    });
-    balanced(pool)
-}
-
 /// Drops the pools and the rig, and says what is left that no withheld block accounts for.
 /// `before` is from before the rig was made.
 pub fn leaks(mut rig: Rig, pools: Vec<Pool>, before: Census) -> Option<String> {
@@ -63,7 +45,7 @@ pub fn leaks(mut rig: Rig, pools: Vec<Pool>, before: Census) -> Option<String> {
     for pool in pools {
         settled(&pool);
         pool.trim();
-        let stats = balanced(&pool);
+        let stats = assert_accounts(&pool);
         assert!(stats.segments * PAGE <= stats.withheld, "{stats:?}");
         match pool.memory() {
             Memory::Device => device_segments += stats.segments,

@@ -8,10 +8,10 @@ use fastrand::Rng;
 use gpu_lease::Routing;
 use gpu_lease::device::Vendor;
 
-use crate::audit::{Census, settled};
+use crate::audit::Census;
 use crate::series::{Series, setting};
 use crate::simulation::World;
-use crate::support::{MIB, PAGE, PATIENCE, Rig, eventually};
+use crate::support::{MIB, PAGE, PATIENCE, Rig, eventually, settled};
 
 const ROUNDS: u32 = 10;
 /// For each of two machines, which both have pools of device, pinned and host memory.

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use gpu_lease::pool::SliceMut;
-use gpu_lease::{Lease, Pool, Span};
+use gpu_lease::{Lease, Pool, Span, Strided};
 
 use super::PAGE;
 
@@ -28,6 +28,12 @@ pub fn pattern(offset: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
+/// What reading `runs` of a patterned file gives.
+pub fn gather(runs: Strided) -> Vec<u8> {
+    let run = |index| pattern(runs.offset + index as u64 * runs.stride, runs.len);
+    (0..runs.count).map(run).collect::<Vec<_>>().concat()
+}
+
 /// As `assert_eq!`, but it names the first difference rather than printing megabytes.
 #[track_caller]
 pub fn assert_bytes(actual: &[u8], expected: &[u8]) {
@@ -41,6 +47,17 @@ pub fn assert_bytes(actual: &[u8], expected: &[u8]) {
 #[track_caller]
 pub fn assert_holds(memory: &Span, expected: &[u8]) {
     assert_bytes(&memory.to_vec().unwrap(), expected);
+}
+
+/// Gives each lease bytes of its own, and then finds them all intact.
+#[track_caller]
+pub fn assert_disjoint(leases: &mut [Lease]) {
+    let bytes = |index, lease: &Lease| pattern(index as u64 * 1001, lease.len());
+    for (index, lease) in leases.iter_mut().enumerate() {
+        let own = bytes(index, lease);
+        lease.copy_from_host(&own).unwrap();
+    }
+    leases.iter().enumerate().for_each(|(index, lease)| assert_holds(lease, &bytes(index, lease)));
 }
 
 /// A destination with at least a page of guard bytes on each side. It starts as guard bytes too.

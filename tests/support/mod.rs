@@ -2,13 +2,15 @@
 #![allow(dead_code, unused_imports, reason = "no binary uses all of it")]
 #![allow(clippy::unwrap_used, reason = "a failure here fails the test")]
 
+mod accounts;
 mod bytes;
 mod rig;
 mod scratch;
 mod stall;
 mod waiting;
 
-pub use bytes::{GUARD, Guarded, assert_bytes, assert_holds, pattern};
+pub use accounts::{assert_accounts, settled};
+pub use bytes::{GUARD, Guarded, assert_bytes, assert_disjoint, assert_holds, gather, pattern};
 pub use rig::{Paused, Rig, VENDORS};
 pub use scratch::{Scratch, evict};
 pub use stall::Stall;

@@ -9,9 +9,9 @@ use gpu_lease::{Batch, File, Lease, Report, Result, Strided, Transfer};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::actor::{Actor, Held, Holder};
+use super::is_cancelled;
 use super::world::FILE_LEN;
-use super::{gather, is_cancelled};
-use crate::support::{PAGE, block_on, eventually, pattern};
+use crate::support::{PAGE, block_on, eventually, gather, pattern};
 
 /// A transfer in the background.
 pub enum Flight {

@@ -7,8 +7,7 @@ use std::time::Duration;
 use gpu_lease::{Error, Lease, Memory, Pool, Result};
 
 use super::actor::{Actor, Held, Holder};
-use crate::audit::balanced;
-use crate::support::{PAGE, poll_once};
+use crate::support::{PAGE, assert_accounts, poll_once};
 
 /// The model does not know what other threads hold, so a refusal may always be right.
 fn unless_refused<T: Default>(result: Result<T>) -> Result<T> {
@@ -128,7 +127,7 @@ impl<'a> Actor<'a> {
             1 => unless_refused(pool.reserve(self.size(), self.rng.usize(..4)))?,
             _ => {}
         }
-        balanced(pool);
+        assert_accounts(pool);
         Ok(())
     }
 }

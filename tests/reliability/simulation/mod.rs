@@ -11,19 +11,13 @@ mod world;
 
 use fastrand::Rng;
 use gpu_lease::error::Cause;
-use gpu_lease::{Error, Routing, Strided};
+use gpu_lease::{Error, Routing};
 use gpu_lease_sim::Sim;
 pub use world::World;
 
 use crate::audit::{Census, leaks};
 use crate::series::{Series, setting};
-use crate::support::{MIB, PATIENCE, Rig, VENDORS, pattern};
-
-/// What reading `runs` of a patterned file gives.
-pub fn gather(runs: Strided) -> Vec<u8> {
-    let run = |index| pattern(runs.offset + index as u64 * runs.stride, runs.len);
-    (0..runs.count).map(run).collect::<Vec<_>>().concat()
-}
+use crate::support::{MIB, PATIENCE, Rig, VENDORS};
 
 pub fn is_cancelled(error: &Error) -> bool {
     matches!(error, Error::Transfer(stop) if matches!(stop.cause, Cause::Cancelled))

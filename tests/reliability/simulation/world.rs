@@ -10,8 +10,8 @@ use gpu_lease::io::{OpenOptions, faults};
 use gpu_lease::{Device, File, Memory, Pool, Result, Span, Stream};
 
 use super::actor::{Actor, Held};
-use crate::audit::{peek, settled};
-use crate::support::{KIB, MIB, PAGE, Rig, assert_bytes};
+use crate::audit::peek;
+use crate::support::{KIB, MIB, PAGE, Rig, assert_bytes, settled};
 
 /// The length of the patterned files. The largest leases span two chunks of them.
 pub const FILE_LEN: usize = 3 * MIB;

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use gpu_lease::io::OpenOptions;
 use gpu_lease::{Batch, Error, File, Lease, Memory, Pool, Result, Span, Stream, Strided};
 
-use crate::audit::{balanced, peek, settled};
-use crate::support::{GUARD, KIB, MIB, PAGE, Rig, assert_bytes, block_on, pattern};
+use crate::audit::peek;
+use crate::support::{
+    GUARD, KIB, MIB, PAGE, Rig, assert_accounts, assert_bytes, block_on, gather, pattern, settled,
+};
 
 pub type Stage = fn(&Workload<'_>) -> Result<()>;
 
@@ -41,8 +43,8 @@ impl<'a> Workload<'a> {
     pub fn run(&self, stages: &[Stage]) -> Vec<Error> {
         let run = |stage: &Stage| {
             let result = stage(self);
-            balanced(&self.device);
-            balanced(&self.pinned);
+            assert_accounts(&self.device);
+            assert_accounts(&self.pinned);
             result.err()
         };
         let errors = stages.iter().filter_map(run).collect();
@@ -124,7 +126,7 @@ fn batch(work: &Workload<'_>) -> Result<()> {
     let outcome = batch.read(&mut leases);
     for ((result, lease), range) in outcome.results().zip(&leases).zip(ranges) {
         if result.is_ok() {
-            work.assert_shows(lease, &crate::simulation::gather(range));
+            work.assert_shows(lease, &gather(range));
         }
     }
     outcome.into_result().map(drop)
@@ -154,7 +156,7 @@ fn drop_under_work(work: &Workload<'_>) -> Result<()> {
     let (address, _paused) = (lease.as_ptr(), work.rig.pause(&stream));
     lease.fill_on(GUARD, &stream)?;
     drop(lease);
-    balanced(&work.device);
+    assert_accounts(&work.device);
     let next: Result<Vec<_>> = (0..4).map(|_| work.device.try_lease(PAGE)).collect();
     assert!(!work.rig.is_simulated() || next?.iter().all(|lease| lease.as_ptr() != address));
     Ok(())
