@@ -94,7 +94,7 @@ pub fn a_read_only_file_refuses_writes(rig: &Rig) {
 
 pub fn only_device_memory_is_tied_to_its_device(rig: &Rig) {
     let elsewhere = Rig::simulated(VENDORS[0]);
-    let other = if rig.is_simulated() { rig.other_gpu(1) } else { elsewhere.device.clone() };
+    let other = if rig.is_simulated() { rig.second_gpu() } else { elsewhere.device.clone() };
     let (pool, file) = (rig.pool_of(MIB), rig.patterned("file", 100));
     let (mut lease, stream) = (pool.lease(100).unwrap(), Stream::new(&other).unwrap());
     let mut theirs = Pool::new(&other).unwrap().lease(100).unwrap();

@@ -4,14 +4,14 @@ use std::iter::once_with;
 use std::sync::Arc;
 
 use gpu_lease::alloc::{Allocator, Region, SystemAllocator};
-use gpu_lease::device::{Runtime, Vendor};
+use gpu_lease::device::Vendor;
 use gpu_lease::error::{Cause, TransferError};
 use gpu_lease::register::{Buffer, RegisteredFile, RegisteredStream};
 use gpu_lease::{Device, Error, Memory, Result, Stream};
 use gpu_lease_sim::{HipFile, Sim};
 use tempfile::NamedTempFile;
 
-use crate::support::{GUARD, PAGE, pattern};
+use crate::support::{GUARD, PAGE, pattern, start_runtime};
 
 pub struct Machine {
     /// The second GPU, so that a call on the default one is a violation.
@@ -22,9 +22,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn on(sim: Sim) -> Self {
-        // SAFETY: the simulator's functions behave as the vendor's.
-        let runtime = unsafe { Runtime::from_symbols(sim.vendor(), sim.symbols()) }.unwrap();
-        let device = runtime.device(1).unwrap();
+        let device = start_runtime(&sim).unwrap().device(1).unwrap();
         Self { queue: Stream::new(&device).unwrap(), device, sim }
     }
 

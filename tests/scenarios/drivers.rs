@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::transmute;
 
 use gpu_lease::alloc::{Allocator, SystemAllocator};
-use gpu_lease::device::{Runtime, Vendor};
+use gpu_lease::device::Vendor;
 use gpu_lease::io::Reason;
 use gpu_lease::{Error, Lease, Memory, Routing};
 use gpu_lease_sim::{Call, Fault, Sim};
@@ -103,20 +103,18 @@ fn only_the_chosen_gpu_is_touched_and_threads_keep_their_state() {
 #[test]
 fn only_the_codes_for_no_gpu_count_as_an_absent_vendor() {
     for vendor in VENDORS {
-        // SAFETY: the simulator implements the vendor's functions.
-        let start = |sim: &Sim| unsafe { Runtime::from_symbols(vendor, sim.symbols()) };
         assert!(matches!(
-            start(&Sim::builder(vendor).gpus(0).build()),
+            start_runtime(&Sim::builder(vendor).gpus(0).build()),
             Err(Error::NoDevice { .. })
         ));
         let sim = Sim::new(vendor);
         for code in [34, 100, 101] {
             sim.inject(Fault::on(Call::Init).code(code));
-            assert!(matches!(start(&sim), Err(Error::NoDevice { .. })), "{code}");
+            assert!(matches!(start_runtime(&sim), Err(Error::NoDevice { .. })), "{code}");
         }
         sim.inject(Fault::on(Call::Init).code(803));
-        assert!(matches!(start(&sim), Err(Error::Driver { code: 803, .. })));
-        assert!(matches!(start(&sim).unwrap().device(2), Err(Error::NoDevice { .. })));
+        assert!(matches!(start_runtime(&sim), Err(Error::Driver { code: 803, .. })));
+        assert!(matches!(start_runtime(&sim).unwrap().device(2), Err(Error::NoDevice { .. })));
     }
 }
 

@@ -7,30 +7,25 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use gpu_lease::io::faults::Call;
 use gpu_lease::{Batch, Error, File, Lease, Pool, Routing, Stream, Transfer};
-use gpu_lease_sim::Fault;
 
 use crate::support::*;
 
 /// Stalls a read into a pool's only block, gives up its handle and its file, and sees that both
 /// the block and the descriptor stay until the read ends.
 fn abandon_a_read(rig: &Rig, pool: &Pool, abandon: fn(Box<dyn Send>)) {
-    let (path, stall) = (rig.scratch.patterned("file", MIB), Stall::default());
-    let direct = (rig.routing == Routing::Direct).then(|| {
-        rig.sim().inject(Fault::on(gpu_lease_sim::Call::Read).stall());
-        scopeguard::guard(rig.sim(), |sim| sim.release_stalls())
-    });
-    let file = rig.options().faults(stall.hook()).open(&path).unwrap();
+    let (path, stall) = (rig.scratch.patterned("file", MIB), ReadStall::new(rig));
+    let file = stall.options().open(&path).unwrap();
     let descriptor = format!("/proc/self/fd/{}", file.as_fd().as_raw_fd());
     let path = path.canonicalize().unwrap();
     let is_open = || std::fs::read_link(&descriptor).is_ok_and(|target| target == path);
 
     let transfer = file.read_async(pool.lease(MIB).unwrap(), 0);
-    direct.as_ref().map_or_else(|| stall.wait_until_reached(), |sim| sim.wait_for_stalls(1));
+    stall.wait_until_reached();
     assert!(!transfer.is_done());
     abandon(Box::new(transfer));
     drop(file);
     assert!(matches!(pool.try_lease(MIB), Err(Error::Exhausted(_))) && is_open());
-    drop((stall, direct));
+    drop(stall);
     eventually("the descriptor is closed", || !is_open());
 }
 

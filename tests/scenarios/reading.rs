@@ -164,18 +164,12 @@ fn a_file_truncated_during_a_read_is_an_end_of_file() {
             if !cached {
                 evict(&path, 0);
             }
-            let stall = Stall::default();
-            let file = rig.options().write(true).faults(stall.hook()).open(&path).unwrap();
-            let direct = rig.is_simulated().then(|| {
-                rig.sim().inject(sim::Fault::on(sim::Call::Read).onwards().stall());
-                scopeguard::guard(rig.sim(), |sim| sim.release_stalls())
-            });
+            let stall = ReadStall::new(&rig);
+            let file = stall.options().write(true).open(&path).unwrap();
             let transfer = file.read_async(pool.lease(8 * MIB).unwrap(), 0);
-            direct
-                .as_ref()
-                .map_or_else(|| stall.wait_until_reached(), |sim| sim.wait_for_stalls(1));
+            stall.wait_until_reached();
             file.set_len(LEFT as u64).unwrap();
-            drop((stall, direct));
+            drop(stall);
 
             let (lease, result) = transfer.wait();
             let Err(Error::Transfer(error)) = result else { panic!("{result:?}") };

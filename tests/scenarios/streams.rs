@@ -69,7 +69,7 @@ fn refilling_the_source_of_an_upload_waits_for_it() {
 #[test]
 fn a_pinned_block_serves_two_gpus_and_is_withheld_when_its_stream_is_lost() {
     for rig in Rig::each_simulated() {
-        let ((pinned, source, mut first), other) = (upload_parts(&rig), rig.other_gpu(1));
+        let ((pinned, source, mut first), other) = (upload_parts(&rig), rig.second_gpu());
         let mut second = Pool::new(&other).unwrap().lease(MIB).unwrap();
         let stream = Stream::new(&other).unwrap();
         first.copy_from_on(&source, &rig.stream()).unwrap();

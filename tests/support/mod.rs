@@ -11,9 +11,9 @@ mod waiting;
 
 pub use accounts::{assert_accounts, settled};
 pub use bytes::{GUARD, Guarded, assert_bytes, assert_disjoint, assert_holds, gather, pattern};
-pub use rig::{Paused, Rig, VENDORS};
+pub use rig::{Paused, Rig, VENDORS, start_runtime};
 pub use scratch::{Scratch, evict};
-pub use stall::Stall;
+pub use stall::{ReadStall, Stall};
 pub use waiting::{PATIENCE, block_on, eventually, poll_once, while_blocked};
 
 pub const KIB: usize = 1 << 10;

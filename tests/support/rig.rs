@@ -13,6 +13,11 @@ use super::{MIB, Scratch};
 
 pub const VENDORS: [Vendor; 2] = [Vendor::Amd, Vendor::Nvidia];
 
+pub fn start_runtime(sim: &Sim) -> gpu_lease::Result<Runtime> {
+    // SAFETY: the simulator implements the vendor's functions for as long as the look-up lives.
+    unsafe { Runtime::from_symbols(sim.vendor(), sim.symbols()) }
+}
+
 /// A device with an engine and a folder of its own. Declare it first: on a simulated GPU, dropping
 /// it fails the test on any leak or misuse.
 pub struct Rig {
@@ -42,9 +47,7 @@ impl Rig {
     }
 
     pub fn on_sim(sim: Sim, gpu: usize) -> Self {
-        // SAFETY: the simulator implements the vendor's functions for as long as the look-up lives.
-        let runtime = unsafe { Runtime::from_symbols(sim.vendor(), sim.symbols()) }.unwrap();
-        Self::on(runtime.device(gpu).unwrap(), Some(sim))
+        Self::on(start_runtime(&sim).unwrap().device(gpu).unwrap(), Some(sim))
     }
 
     /// The machine's first real GPU. It panics if there is none.
@@ -92,9 +95,9 @@ impl Rig {
         self.sim.is_some()
     }
 
-    /// Another GPU of the same runtime.
-    pub fn other_gpu(&self, ordinal: usize) -> Device {
-        self.device.runtime().unwrap().device(ordinal).unwrap()
+    /// GPU 1 of the same runtime.
+    pub fn second_gpu(&self) -> Device {
+        self.device.runtime().unwrap().device(1).unwrap()
     }
 
     pub fn builder(&self) -> PoolBuilder {

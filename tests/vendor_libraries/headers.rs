@@ -58,8 +58,9 @@ const CUFILE: &str = "#include <cufile.h>
     using IoParams = CUfileIOParams_t; using IoEvent = CUfileIOEvents_t;
     using CuDriverProps = CUfileDrvProps_t;";
 
-/// The claims about one runtime. `column` picks its names.
-fn runtime_claims(vendor: Vendor, column: usize) -> Vec<String> {
+/// The claims that are made of both runtimes, in one vendor's names.
+fn runtime_claims(vendor: Vendor) -> Vec<String> {
+    let column = usize::from(vendor == Vendor::Nvidia);
     let ours = |name| runtime_constant(name).to_owned();
     let constants = [
         (ours("INVALID_VALUE"), ["hipErrorInvalidValue", "CUDA_ERROR_INVALID_VALUE"]),
@@ -99,7 +100,7 @@ fn hip_agrees() {
         ("hipMemcpyDeviceToDevice", "DEVICE_TO_DEVICE"),
     ];
     let kinds = kinds.map(|(theirs, ours)| format!("{theirs} == {}", runtime_constant(ours)));
-    check(HIP, runtime_claims(Vendor::Amd, 0).into_iter().chain(kinds));
+    check(HIP, runtime_claims(Vendor::Amd).into_iter().chain(kinds));
 }
 
 #[test]
@@ -108,7 +109,7 @@ fn cuda_agrees() {
     let absent = ["CUDA_ERROR_STUB_LIBRARY", "CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE"];
     let ours = runtime_constant("NO_GPU").trim_matches(['[', ']']).split(", ");
     let absent = absent.iter().zip(ours).map(|(theirs, ours)| format!("{theirs} == {ours}"));
-    check(CUDA, runtime_claims(Vendor::Nvidia, 1).into_iter().chain(absent));
+    check(CUDA, runtime_claims(Vendor::Nvidia).into_iter().chain(absent));
 }
 
 #[test]

@@ -33,7 +33,7 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     /// Without `pooling`, one of the pools allocates for each lease.
     pub fn new(rig: &'a Rig, rng: &mut Rng, faulty: bool, pooling: bool) -> Self {
-        let other = if rig.is_simulated() { rig.other_gpu(1) } else { Device::host() };
+        let other = if rig.is_simulated() { rig.second_gpu() } else { Device::host() };
         let builders = [
             rig.builder().class(37 * PAGE),
             rig.builder().memory(Memory::Pinned),
