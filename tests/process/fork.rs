@@ -4,7 +4,8 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gpu_lease::io::faults::Call;
-use gpu_lease::{Device, Error, File, Memory, Pool, Routing, Stats, Stream};
+use gpu_lease::{Device, Error, File, Lease, Memory, Pool, Routing, Stats, Stream};
+use rustix::mm::{MsyncFlags, msync};
 
 use crate::child::{forked, in_fork, isolated, simulating};
 use crate::support::*;
@@ -85,6 +86,23 @@ fn a_child_cannot_reach_the_gpu_and_drops_everything_quietly() {
             assert_holds(&inherited.unwrap().0, &pattern(0, MIB - 1));
         });
     }
+}
+
+#[test]
+fn a_child_inherits_plain_host_pages_but_not_pinned_ones() {
+    let is_mapped = |lease: &Lease| {
+        // SAFETY: on Linux an asynchronous sync only checks the range.
+        unsafe { msync(lease.as_ptr().cast_mut().cast(), PAGE, MsyncFlags::ASYNC) }.is_ok()
+    };
+    isolated(vec![], || {
+        for memory in [Memory::Host, Memory::Pinned] {
+            for rig in Rig::each_simulated().map(|rig| rig.with_memory(memory)) {
+                let lease = rig.pool().lease(PAGE).unwrap();
+                assert!(is_mapped(&lease));
+                in_fork(|| assert_eq!(is_mapped(&lease), memory == Memory::Host));
+            }
+        }
+    });
 }
 
 #[test]

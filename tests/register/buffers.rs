@@ -63,16 +63,6 @@ fn old_hipfile_refuses_pinned_memory() {
 }
 
 #[test]
-fn pinned_pages_are_kept_from_forked_children() {
-    let machine = Machine::cufile();
-    let region = machine.region(Memory::Pinned, PAGE);
-    let mappings = std::fs::read_to_string("/proc/self/smaps").unwrap();
-    let (_, own) = mappings.split_once(&format!("\n{:x}-", region.as_ptr().addr())).unwrap();
-    let flags = own.lines().find(|line| line.starts_with("VmFlags")).unwrap();
-    assert!(flags.contains(" dc"), "{flags}");
-}
-
-#[test]
 fn memory_that_cannot_be_deregistered_is_never_freed() {
     for machine in Machine::all() {
         let (explicit, dropped) = (machine.buffer(PAGE), machine.buffer(PAGE));
