@@ -76,7 +76,7 @@ fn idle_staging_is_given_back() {
         rig.patterned("file", MIB).read_into_at(&mut rig.pool().lease(100).unwrap(), 1).unwrap();
         assert!(rig.sim().count(Call::HostRegister) > 0);
         eventually("it is unpinned", || rig.sim().live().pinned_bytes == 0);
-        assert_eq!(rig.engine.staging_bytes(), 0);
+        eventually("it is no longer counted", || rig.engine.staging_bytes() == 0);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use gpu_lease::error::Cause;
 use gpu_lease::io::Reason;
@@ -38,14 +38,16 @@ fn cold_file(rig: &Rig, len: usize, failing: Call, errno: i32) -> File {
 fn short_and_interrupted_reads_are_completed() {
     for rig in each_without_direct() {
         for (len, cached) in [(10_000, true), (MIB, true), (MIB, false), (5 * MIB, false)] {
-            let script =
-                Mutex::new(vec![Fault::Short(1000), Fault::Fail(libc::EINTR), Fault::Short(4096)]);
+            let faults = vec![Fault::Short(1000), Fault::Fail(libc::EINTR), Fault::Short(4096)];
+            let script = Arc::new(Mutex::new(faults));
+            let left = Arc::clone(&script);
             let hook = move |call| match call {
                 Call::Read { .. } => script.lock().unwrap().pop(),
                 _ => (call == Call::Probe && !cached).then_some(Fault::Short(0)),
             };
             let file = rig.options().faults(hook).open(rig.scratch.patterned("file", len)).unwrap();
             assert_eq!(checked_read(&rig, &file, len).bytes(), len as u64);
+            assert_eq!(*left.lock().unwrap(), [], "not every fault was met");
         }
     }
 }
