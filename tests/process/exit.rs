@@ -1,11 +1,12 @@
-//! Exiting with work in progress.
+//! Exiting, or being killed, with work in progress.
 
 use std::cell::RefCell;
 use std::sync::OnceLock;
 
+use gpu_lease::io::faults::Call;
 use gpu_lease::{Device, File, Lease, Pool, Stream};
 
-use crate::child::{isolated, simulating};
+use crate::child::{forked, isolated, simulating};
 use crate::support::*;
 
 static POOL: OnceLock<Pool> = OnceLock::new();
@@ -52,4 +53,30 @@ fn a_process_exits_with_a_static_pool_thread_local_leases_and_reads_in_flight() 
             running.recv().unwrap();
         });
     }
+}
+
+#[test]
+fn a_kill_during_a_save_leaves_the_old_file() {
+    isolated(vec![], || {
+        for fatal in [Call::Write { direct: false }, Call::Sync, Call::Rename] {
+            let scratch = Scratch::new();
+            let path = scratch.patterned("state", 100);
+            let status = forked(|| {
+                let options = File::options().faults(move |call| {
+                    if call == fatal {
+                        // SAFETY: the call takes a plain number, and ends only this child.
+                        unsafe { libc::raise(libc::SIGKILL) };
+                    }
+                    None
+                });
+                let mut file = options.create_atomic(&path).unwrap();
+                for len in [4 * MIB, 1] {
+                    file.append_bytes(&vec![0; len]).unwrap();
+                }
+                file.commit().unwrap();
+            });
+            assert_eq!(status.terminating_signal(), Some(libc::SIGKILL));
+            assert_bytes(&std::fs::read(&path).unwrap(), &pattern(0, 100));
+        }
+    });
 }

@@ -3,11 +3,10 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gpu_lease::io::faults::Call;
 use gpu_lease::{Device, Error, File, Lease, Memory, Pool, Routing, Stats, Stream};
 use rustix::mm::{MsyncFlags, msync};
 
-use crate::child::{forked, in_fork, isolated, simulating};
+use crate::child::{in_fork, isolated, simulating};
 use crate::support::*;
 
 #[test]
@@ -149,31 +148,5 @@ fn a_child_that_drops_an_atomic_file_leaves_it_to_the_parent() {
         in_fork(|| file = None);
         file.unwrap().commit().unwrap();
         assert_eq!(rig.scratch.names(), ["state"]);
-    });
-}
-
-#[test]
-fn a_kill_during_a_save_leaves_the_old_file() {
-    isolated(vec![], || {
-        for fatal in [Call::Write { direct: false }, Call::Sync, Call::Rename] {
-            let scratch = Scratch::new();
-            let path = scratch.patterned("state", 100);
-            let status = forked(|| {
-                let options = File::options().faults(move |call| {
-                    if call == fatal {
-                        // SAFETY: the call takes a plain number, and ends only this child.
-                        unsafe { libc::raise(libc::SIGKILL) };
-                    }
-                    None
-                });
-                let mut file = options.create_atomic(&path).unwrap();
-                for len in [4 * MIB, 1] {
-                    file.append_bytes(&vec![0; len]).unwrap();
-                }
-                file.commit().unwrap();
-            });
-            assert_eq!(status.terminating_signal(), Some(libc::SIGKILL));
-            assert_bytes(&fs::read(&path).unwrap(), &pattern(0, 100));
-        }
     });
 }

@@ -82,7 +82,7 @@ fn reads_and_writes_of_several_files_and_buffers_go_together() {
 }
 
 #[test]
-fn the_result_slot_decides() {
+fn work_that_fails_or_falls_short_after_submission_is_an_error() {
     each_form(|machine, submit| {
         let (file, _) = machine.file(PAGE);
         let run = |fault: Fault, request: Request| {

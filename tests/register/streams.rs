@@ -1,9 +1,9 @@
 //! Registered streams, and what is particular to requests on them.
 
+use gpu_lease::Error;
 use gpu_lease::error::Cause;
 use gpu_lease::register::{RegisteredStream, Request, StreamIo, code, stream_flags};
-use gpu_lease::{Error, Stream};
-use gpu_lease_sim::{Call, Fault, HipFile};
+use gpu_lease_sim::{Call, Fault};
 
 use crate::machine::{Machine, code_of, codes, transfer_error};
 use crate::support::{GUARD, PAGE, pattern};
@@ -179,17 +179,4 @@ fn a_capturing_stream_takes_no_requests() {
         assert!(machine.sim.end_capture(stream.stream().as_raw()));
         assert!(matches!((&buffers[..], &results[..]), ([_], [Err(Error::Capturing)])));
     }
-}
-
-#[test]
-fn old_hip_is_not_asked_about_an_event_while_its_stream_captures() {
-    let machine = Machine::hipfile(HipFile::V0_7);
-    let stream = Stream::new(&machine.device).unwrap();
-    let event = stream.record().unwrap();
-    machine.sim.begin_capture(stream.as_raw());
-    assert!(!event.is_done().unwrap());
-    assert!(matches!(event.synchronize(), Err(Error::Capturing)));
-    assert_eq!(machine.sim.count(Call::EventQuery) + machine.sim.count(Call::EventSynchronize), 0);
-    assert!(machine.sim.end_capture(stream.as_raw()));
-    event.synchronize().unwrap();
 }

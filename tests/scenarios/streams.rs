@@ -1,5 +1,6 @@
 //! Memory that is reused, read or written while a stream still works on it.
 
+use gpu_lease::device::Vendor;
 use gpu_lease::{Error, Lease, Memory, Pool, Stream};
 use gpu_lease_sim::{Call, Fault};
 
@@ -142,6 +143,19 @@ fn a_graph_capture_survives_the_pool_and_defers_its_blocks() {
         assert_eq!(rig.sim().capture_mode(), 0);
         pool.lease(2 * MIB).unwrap().fill_on(0, &stream).unwrap();
     }
+}
+
+#[test]
+fn old_hip_is_not_asked_about_an_event_while_its_stream_captures() {
+    let rig = Rig::simulated(Vendor::Amd);
+    let (sim, stream) = (rig.sim(), rig.stream());
+    let event = stream.record().unwrap();
+    sim.begin_capture(stream.as_raw());
+    assert!(!event.is_done().unwrap());
+    assert!(matches!(event.synchronize(), Err(Error::Capturing)));
+    assert_eq!(sim.count(Call::EventQuery) + sim.count(Call::EventSynchronize), 0);
+    assert!(sim.end_capture(stream.as_raw()));
+    event.synchronize().unwrap();
 }
 
 #[test]

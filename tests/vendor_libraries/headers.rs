@@ -93,7 +93,7 @@ fn runtime_claims(vendor: Vendor) -> Vec<String> {
 
 #[test]
 #[ignore = "needs HIP's headers: run scripts/vendor-check"]
-fn hip_agrees() {
+fn hip_signatures_and_constants_agree() {
     let kinds = [
         ("hipMemcpyHostToDevice", "HOST_TO_DEVICE"),
         ("hipMemcpyDeviceToHost", "DEVICE_TO_HOST"),
@@ -105,7 +105,7 @@ fn hip_agrees() {
 
 #[test]
 #[ignore = "needs cuda.h: run scripts/vendor-check"]
-fn cuda_agrees() {
+fn cuda_signatures_and_constants_agree() {
     let absent = ["CUDA_ERROR_STUB_LIBRARY", "CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE"];
     let ours = runtime_constant("NO_GPU").trim_matches(['[', ']']).split(", ");
     let absent = absent.iter().zip(ours).map(|(theirs, ours)| format!("{theirs} == {ours}"));
