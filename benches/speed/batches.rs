@@ -104,22 +104,22 @@ pub fn contests(suite: &mut Suite) {
     for (name, size, cache) in
         [("64 B", 64, Cache::Warm), ("2 KiB", 2048, Cache::Warm), ("2 KiB", 2048, Cache::Cold)]
     {
-        let (stride, state) = (8 * size, if cache == Cache::Warm { "cached" } else { "uncached" });
+        let stride = 8 * size;
         let columns = Strided {
             offset: 3 * size as u64 + 40,
             len: size,
             stride: stride as u64,
             count: len / 2 / stride,
         };
-        let name = format!("batch/column slice, {name} of each row, an eighth, {state}");
+        let name = format!("batch/column slice, {name} of each row, an eighth, {cache}");
         suite.contest(&name, Work::Bytes(size * columns.count), &["pread per row"], |device| {
             column_slice(device, columns, cache)
         });
     }
-    for (state, cache) in [("cached", Cache::Warm), ("uncached", Cache::Cold)] {
+    for cache in [Cache::Warm, Cache::Cold] {
         let count = scaled(10_000);
         suite.contest(
-            &format!("batch/10,000 files of 9 kB, {state}"),
+            &format!("batch/10,000 files of 9 kB, {cache}"),
             Work::Operations(count),
             &["std::fs::read"],
             |device| small_files(device, count, 9000, cache),

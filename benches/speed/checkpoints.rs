@@ -7,6 +7,7 @@ use gpu_lease::safetensors::{Checkpoint, Loaded};
 use gpu_lease::{Device, Pool};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
+use tempfile::TempDir;
 
 use crate::samples::{Cache, Sample, pattern, scratch, wake_memory};
 use crate::suite::{Run, Suite, Work, run, scaled, timed};
@@ -16,6 +17,10 @@ fn mapped<T>(path: &Path, use_it: impl FnOnce(SafeTensors<'_>) -> T) -> T {
     // SAFETY: nothing changes the file during a benchmark.
     let map = unsafe { memmap2::Mmap::map(&std::fs::File::open(path).unwrap()) }.unwrap();
     use_it(SafeTensors::deserialize(&map).unwrap())
+}
+
+pub fn copy_each(path: &Path) -> Vec<Vec<u8>> {
+    mapped(path, |tensors| tensors.iter().map(|(_, view)| view.data().to_vec()).collect())
 }
 
 fn load(device: &Device, path: &Path) -> Loaded {
@@ -38,14 +43,9 @@ fn contestants(device: &Device, sample: Rc<Sample>, cache: Cache) -> Vec<Run> {
             time(&device, &sample.path)
         })
     };
-    let copy_each = |device: &Device, path: &Path| {
+    let theirs = |device: &Device, path: &Path| {
         if device.is_host() {
-            return timed(|| {
-                mapped(path, |tensors| {
-                    tensors.iter().map(|(_, view)| view.data().to_vec()).collect::<Vec<_>>()
-                })
-            })
-            .0;
+            return timed(|| copy_each(path)).0;
         }
         let pool = Pool::new(device).unwrap();
         let upload = |bytes: &[u8]| {
@@ -60,25 +60,35 @@ fn contestants(device: &Device, sample: Rc<Sample>, cache: Cache) -> Vec<Run> {
         })
         .0
     };
-    vec![contestant(|device, path| timed(|| load(device, path)).0), contestant(copy_each)]
+    vec![contestant(|device, path| timed(|| load(device, path)).0), contestant(theirs)]
 }
 
-/// Written by the reference crate, so that its data lies as in real checkpoints.
-fn made_up(sizes: &[usize]) -> Rc<Sample> {
+/// Saves tensors of these sizes, numbered from `first`. The reference crate does it, so that the
+/// data lies as in real checkpoints.
+pub fn save(path: &Path, first: usize, sizes: &[usize]) {
     let bytes = pattern(0, sizes.iter().max().unwrap() + sizes.len());
     let tensor = |(index, &len): (usize, &usize)| {
-        (
-            format!("model.layers.{index}.weight"),
-            TensorView::new(Dtype::U8, vec![len], &bytes[index..index + len]).unwrap(),
-        )
+        let view = TensorView::new(Dtype::U8, vec![len], &bytes[index..index + len]).unwrap();
+        (format!("model.layers.{}.weight", first + index), view)
     };
-    Sample::made_by(scratch(), |path| {
-        safetensors::serialize_to_file(sizes.iter().enumerate().map(tensor), None, path).unwrap()
-    })
+    safetensors::serialize_to_file(sizes.iter().enumerate().map(tensor), None, path).unwrap()
+}
+
+pub fn made_up(folder: TempDir, sizes: &[usize]) -> Rc<Sample> {
+    Sample::made_by(folder, |path| save(path, 0, sizes))
+}
+
+pub fn tiny_tensors() -> Vec<usize> {
+    (0..scaled(20_000)).map(|index| 8 + index * 37 % 4000).collect()
+}
+
+/// 0.9 GB.
+pub fn layers() -> Vec<usize> {
+    (0..scaled(240)).map(|index| [3072, 2_359_296, 9_437_184][index % 3]).collect()
 }
 
 /// `GPU_LEASE_BENCH_MODELS` lists safetensors files as `NAME=PATH`, with colons between them.
-fn models() -> Vec<(String, PathBuf)> {
+pub fn models() -> Vec<(String, PathBuf)> {
     let list = std::env::var("GPU_LEASE_BENCH_MODELS").unwrap_or_default();
     let model = |entry: &str| {
         entry
@@ -91,19 +101,17 @@ fn models() -> Vec<(String, PathBuf)> {
 
 pub fn contests(suite: &mut Suite) {
     let rivals = ["safetensors, mmap and copy"];
-    let tiny: Vec<_> = (0..scaled(20_000)).map(|index| 8 + index * 37 % 4000).collect();
-    let layers: Vec<_> =
-        (0..scaled(240)).map(|index| [3072, 2_359_296, 9_437_184][index % 3]).collect();
-    for (state, cache) in [("uncached", Cache::Cold), ("cached", Cache::Warm)] {
+    let (tiny, layers) = (tiny_tensors(), layers());
+    for cache in [Cache::Cold, Cache::Warm] {
         for (name, path) in models() {
-            suite.contest(&format!("load/{name}, {state}"), Work::Job, &rivals, |device| {
+            suite.contest(&format!("load/{name}, {cache}"), Work::Job, &rivals, |device| {
                 contestants(device, Sample::open(path.clone(), None), cache)
             });
         }
         for (name, sizes) in [("20,000 tiny tensors", &tiny), ("0.9 GB of made-up layers", &layers)]
         {
-            suite.contest(&format!("load/{name}, {state}"), Work::Job, &rivals, |device| {
-                contestants(device, made_up(sizes), cache)
+            suite.contest(&format!("load/{name}, {cache}"), Work::Job, &rivals, |device| {
+                contestants(device, made_up(scratch(), sizes), cache)
             });
         }
     }

@@ -60,9 +60,9 @@ pub fn contests(suite: &mut Suite) {
         return;
     }
     let (host, len) = (Device::host(), scaled(4 << 30));
-    for (state, cache) in [("cached", Cache::Warm), ("uncached", Cache::Cold)] {
+    for cache in [Cache::Warm, Cache::Cold] {
         let limits = ["the same read into host memory", "a pinned copy"];
-        suite.contest(&format!("gpu/read 4 GiB, {state}"), Work::Bytes(len), &limits, |device| {
+        suite.contest(&format!("gpu/read 4 GiB, {cache}"), Work::Bytes(len), &limits, |device| {
             let sample = Sample::new(len);
             let into = |device| reads::ours(device, &sample, cache, 0, len);
             vec![into(device), into(&host), pinned_copy(device, len, true)]

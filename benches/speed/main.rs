@@ -8,6 +8,8 @@
 mod alloc;
 mod batches;
 mod checkpoints;
+mod child;
+mod command;
 mod gpu;
 mod reads;
 mod samples;
@@ -15,7 +17,7 @@ mod suite;
 mod writes;
 
 fn main() {
-    if reads::run_if_child() {
+    if child::run() {
         return;
     }
     let mut suite = suite::Suite::from_args();
@@ -24,6 +26,7 @@ fn main() {
     batches::contests(&mut suite);
     writes::contests(&mut suite);
     checkpoints::contests(&mut suite);
+    command::contests(&mut suite);
     gpu::contests(&mut suite);
     suite.finish();
 }

@@ -5,13 +5,15 @@ use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
-use gpu_lease::{Device, File, Pool};
+use gpu_lease::{Device, File};
 
-use crate::samples::{Cache, Sample, check, reused_lease, scattered, uploader, wake_memory};
+use crate::child;
+use crate::samples::{
+    Cache, Sample, check, ram_disk, reused_lease, scattered, uploader, wake_memory,
+};
 use crate::suite::{Run, Suite, Work, run, scaled, timed};
 
 const GB: usize = 1_000_000_000;
-const CHILD: &str = "GPU_LEASE_BENCH_CHILD";
 
 /// One read of `len` bytes into a reused lease.
 pub fn ours(device: &Device, sample: &Rc<Sample>, cache: Cache, offset: usize, len: usize) -> Run {
@@ -118,9 +120,7 @@ pub fn contests(suite: &mut Suite) {
             &["pread, reused buffer"],
             |device| {
                 let sample = match name.ends_with("tmpfs") {
-                    true => {
-                        Sample::in_folder(tempfile::tempdir_in("/dev/shm").unwrap(), offset + len)
-                    }
+                    true => Sample::in_folder(ram_disk(), offset + len),
                     false => Sample::new(offset + len),
                 };
                 vec![
@@ -245,28 +245,7 @@ fn in_child(sample: Rc<Sample>, way: &'static str) -> Run {
     run(move || {
         sample.prepare(Cache::Warm);
         wake_memory(sample.file.len().unwrap() as usize + (4 << 20));
-        let output = Command::new(std::env::current_exe().unwrap())
-            .env(CHILD, way)
-            .arg(&sample.path)
-            .output()
-            .unwrap();
-        Duration::from_nanos(String::from_utf8(output.stdout).unwrap().trim().parse().unwrap())
+        let nanoseconds = child::output(&mut child::command(way, &sample.path));
+        Duration::from_nanos(nanoseconds.trim().parse().unwrap())
     })
-}
-
-/// In a child of [`in_child`], reads the file into host memory with all the set-up, and prints the time.
-pub fn run_if_child() -> bool {
-    let (Ok(way), Some(path)) = (std::env::var(CHILD), std::env::args_os().nth(1)) else {
-        return false;
-    };
-    let lease = || {
-        let mut file = File::open(&path).unwrap();
-        let mut lease =
-            Pool::new(&Device::host()).unwrap().lease(file.len().unwrap() as usize).unwrap();
-        file.read_into(&mut lease).map(|_| lease).unwrap()
-    };
-    let time =
-        if way == "lease" { timed(lease).0 } else { timed(|| std::fs::read(&path).unwrap()).0 };
-    println!("{}", time.as_nanos());
-    true
 }

@@ -16,6 +16,21 @@ pub enum Cache {
     Half,
 }
 
+impl std::fmt::Display for Cache {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Warm => "cached",
+            Self::Cold => "uncached",
+            Self::Half => "half cached",
+        })
+    }
+}
+
+/// A fresh folder on tmpfs.
+pub fn ram_disk() -> TempDir {
+    tempfile::tempdir_in("/dev/shm").unwrap()
+}
+
 /// A fresh folder in `GPU_LEASE_BENCH_DIR`, or else in the working directory.
 pub fn scratch() -> TempDir {
     let parent = std::env::var_os("GPU_LEASE_BENCH_DIR").map_or(".".into(), PathBuf::from);
