@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use super::batch::Item;
 use super::open_file::OpenFile;
-use super::plan::{self, CHUNK, Overlap, Piece, Plan, Step};
+use super::plan::{self, CHUNK, Overlap, Piece, Plan, Step, Survey};
 use super::runner::Runner;
 use super::sys::Stop;
 use super::workers::Team;
@@ -198,16 +198,13 @@ impl Job<'_> {
             }
         }
 
-        let mut report = Report::default();
-        let direct = |piece: &Piece, body| {
-            self.route(piece, body).inspect_err(|&reason| report.note(reason)).is_ok()
-        };
-        let identity = |file| self.file(file as usize).identity;
-        self.plan = plan::plan(self.direction, pieces, identity, direct).map_err(|Overlap(first, second)| {
+        let refuse = |Overlap(first, second)| {
             let place = if self.direction == Direction::Read { "memory" } else { "file" };
-            Error::Invalid(format!("items {first} and {second} of the batch would write to the same bytes of {place}"))
-        })?;
-        self.tally.lock().report = report;
+            Error::Invalid(format!(
+                "items {first} and {second} of the batch would write to the same bytes of {place}"
+            ))
+        };
+        self.plan = plan::plan(self.direction, pieces, self).map_err(refuse)?;
         if self.direction == Direction::Write && !cancelled {
             self.allocate();
         }
@@ -345,5 +342,20 @@ impl Job<'_> {
         let Tally { report, stops, .. } = std::mem::take(&mut *self.tally.lock());
         failures.extend(stops.into_iter().map(|(item, stop)| (item, self.error(item, stop))));
         Outcome { items: self.batch.len(), refusal: None, failures, report }
+    }
+}
+
+impl Survey for Job<'_> {
+    fn identity(&self, file: u32) -> (u64, u64) {
+        self.file(file as usize).identity
+    }
+
+    fn is_cached(&self, piece: &Piece) -> bool {
+        let len = (piece.end() - piece.offset).min(CHUNK as u64);
+        self.file(piece.file as usize).sys.is_cached(piece.offset, len as usize)
+    }
+
+    fn goes_direct(&self, piece: &Piece, body: usize) -> bool {
+        self.route(piece, body).inspect_err(|&reason| self.tally.lock().report.note(reason)).is_ok()
     }
 }

@@ -1,6 +1,6 @@
 //! Cuts items into pieces that one request can carry.
 
-use super::{CHUNK, JOINT, PAGE, Piece, TINY};
+use super::{CHUNK, DISK_GAP, JOINT, PAGE, Piece, Survey, TINY};
 use crate::error::Direction;
 
 /// A host read of at least this many bytes has its partial pages cut off, so that the body can
@@ -48,7 +48,11 @@ impl Piece {
 }
 
 /// Leaves strided only what is cheaper to read with its gaps. A write may not touch the gaps.
-pub(super) fn separate_runs(direction: Direction, pieces: Vec<Piece>) -> Vec<Piece> {
+pub(super) fn separate_runs(
+    direction: Direction,
+    pieces: Vec<Piece>,
+    survey: &impl Survey,
+) -> Vec<Piece> {
     if pieces.iter().all(|piece| piece.count == 1) {
         return pieces;
     }
@@ -58,9 +62,10 @@ pub(super) fn separate_runs(direction: Direction, pieces: Vec<Piece>) -> Vec<Pie
             separate.push(Piece { run: piece.len(), count: 1, ..piece });
             continue;
         }
+        let gaps_within = |limit| piece.stride <= (piece.run + limit) as u64;
         let dense = direction == Direction::Read
             && piece.run < TINY
-            && piece.stride <= (piece.run + PAGE) as u64;
+            && (gaps_within(PAGE) || gaps_within(DISK_GAP) && !survey.is_cached(&piece));
         let together = if dense { JOINT / piece.run.max(piece.stride as usize) } else { 1 };
         separate.extend(
             (0..piece.count).step_by(together).map(|first| piece.some_runs(first, together)),
@@ -72,11 +77,11 @@ pub(super) fn separate_runs(direction: Direction, pieces: Vec<Piece>) -> Vec<Pie
 pub(super) fn into_chunks(
     direction: Direction,
     piece: Piece,
-    direct: &mut impl FnMut(&Piece, usize) -> bool,
+    survey: &impl Survey,
     out: &mut Vec<Piece>,
 ) {
     let (head, body) = piece.body();
-    let direct = piece.space != 0 && direct(&piece, body) && body > 0;
+    let direct = piece.space != 0 && survey.goes_direct(&piece, body) && body > 0;
     if direct || piece.space == 0 && direction == Direction::Read && body >= WORTH_A_BODY {
         at_chunk_boundaries(piece.part(0, head), out);
         at_chunk_boundaries(Piece { direct, ..piece.part(head, head + body) }, out);

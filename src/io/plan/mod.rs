@@ -20,6 +20,9 @@ pub(super) const CHUNK: usize = HUGE_PAGE;
 /// Runs below this are read together with their neighbours and then copied apart, which costs
 /// less than a system call each.
 const TINY: usize = 16 << 10;
+/// The widest gap between the runs of an uncached piece that is read with them. A request takes a
+/// disk about as long as this many more bytes do. In the page cache, a page is the limit.
+const DISK_GAP: usize = 16 << 10;
 /// The span of such a joint read on the host, which should stay in a core's own cache.
 const JOINT: usize = 256 << 10;
 /// Pieces below this that adjoin in device memory are packed into one copy: a copy call costs
@@ -157,33 +160,40 @@ impl Request {
     }
 }
 
+/// What the planner asks about the files and the machine.
+pub(super) trait Survey {
+    /// Equal for handles to the same file.
+    fn identity(&self, file: u32) -> (u64, u64);
+
+    /// Whether the start of the piece is in the page cache.
+    fn is_cached(&self, piece: &Piece) -> bool;
+
+    /// Whether the page-aligned body of a piece of device memory, of `body` bytes, goes to the vendor.
+    fn goes_direct(&self, piece: &Piece, body: usize) -> bool;
+}
+
 /// Plans the transfer of `pieces`, each of which is a whole item that is not empty.
-///
-/// `identity` is equal for handles to the same file. `direct` is asked about each piece of device
-/// memory, with the length of its page-aligned body, and says whether that goes to the vendor.
-pub(super) fn plan<I: Ord>(
+pub(super) fn plan(
     direction: Direction,
     mut pieces: Vec<Piece>,
-    identity: impl Fn(u32) -> I,
-    mut direct: impl FnMut(&Piece, usize) -> bool,
+    survey: &impl Survey,
 ) -> Result<Plan, Overlap> {
     match direction {
         Direction::Read => {
             pieces.sort_unstable_by_key(|piece| (piece.space, piece.address));
             refuse_overlap(&pieces, |a, b| a.space == b.space && a.address + a.len() > b.address)?;
-            pieces = in_file_order(&cut::separate_runs(direction, pieces));
+            pieces = in_file_order(&cut::separate_runs(direction, pieces, survey));
         }
         Direction::Write => {
-            pieces = cut::separate_runs(direction, pieces);
-            pieces.sort_unstable_by_key(|piece| (identity(piece.file), piece.offset));
-            refuse_overlap(&pieces, |a, b| {
-                identity(a.file) == identity(b.file) && a.end() > b.offset
-            })?;
+            pieces = cut::separate_runs(direction, pieces, survey);
+            let file = |piece: &Piece| survey.identity(piece.file);
+            pieces.sort_unstable_by_key(|piece| (file(piece), piece.offset));
+            refuse_overlap(&pieces, |a, b| file(a) == file(b) && a.end() > b.offset)?;
         }
     }
     let mut plan = Plan { pieces: Vec::with_capacity(pieces.len()), ..Plan::default() };
     for piece in pieces {
-        cut::into_chunks(direction, piece, &mut direct, &mut plan.pieces);
+        cut::into_chunks(direction, piece, survey, &mut plan.pieces);
     }
     plan.merge_requests(direction);
     plan.fill_steps();

@@ -21,8 +21,27 @@ fn piece(item: usize, space: u16, offset: u64, at: usize, run: usize) -> Piece {
     }
 }
 
+struct Machine {
+    direct: bool,
+    cached: bool,
+}
+
+impl Survey for Machine {
+    fn identity(&self, file: u32) -> (u64, u64) {
+        (0, file.into())
+    }
+
+    fn is_cached(&self, _: &Piece) -> bool {
+        self.cached
+    }
+
+    fn goes_direct(&self, _: &Piece, _: usize) -> bool {
+        self.direct
+    }
+}
+
 fn staged(direction: Direction, pieces: Vec<Piece>) -> Result<Plan, Overlap> {
-    plan(direction, pieces, |file| file, |_, _| false)
+    plan(direction, pieces, &Machine { direct: false, cached: true })
 }
 
 #[test]
@@ -31,8 +50,7 @@ fn only_the_aligned_body_goes_to_the_vendor() {
         let plan = plan(
             Direction::Read,
             vec![piece(0, 1, offset, at, 3 * PAGE)],
-            |file| file,
-            |_, _| true,
+            &Machine { direct: true, cached: true },
         )
         .unwrap();
         plan.pieces.iter().map(|piece| (piece.run, piece.direct)).collect::<Vec<_>>()
@@ -84,6 +102,17 @@ fn a_narrow_column_takes_few_pieces() {
 }
 
 #[test]
+fn wider_gaps_are_read_from_the_disk_than_from_the_page_cache() {
+    let requests = |gap: u64, cached| {
+        let column = Piece { count: 8, stride: 1000 + gap, ..piece(0, 0, 0, 0, 1000) };
+        let machine = Machine { direct: false, cached };
+        plan(Direction::Read, vec![column], &machine).unwrap().requests.len()
+    };
+    assert_eq!([4096, 4097].map(|gap| requests(gap, true)), [1, 8]);
+    assert_eq!([16_384, 16_385].map(|gap| requests(gap, false)), [1, 8]);
+}
+
+#[test]
 fn overlapping_destinations_are_refused_and_sources_are_not() {
     let same_memory = || vec![piece(0, 0, 0, 0, 10), piece(1, 0, 100, 9, 10)];
     let same_file = || vec![piece(0, 0, 0, 0, 10), piece(1, 0, 9, 100, 10)];
@@ -119,10 +148,11 @@ proptest! {
 
     #[test]
     fn every_byte_is_planned_once_within_the_slot_limit(
-        shapes in prop::collection::vec((0..5000usize, prop_oneof![1..300usize, 1..40_000usize, 1..5_000_000usize], 1..40usize, 0..9000u64, any::<u8>()), 1..60),
+        shapes in prop::collection::vec((0..5000usize, prop_oneof![1..300usize, 1..40_000usize, 1..5_000_000usize], 1..40usize, 0..20_000u64, any::<u8>()), 1..60),
         space in 0..2u16,
         write in any::<bool>(),
         direct in any::<bool>(),
+        cached in any::<bool>(),
     ) {
         let (mut offset, mut at, mut items) = (0, 0, Vec::new());
         for (item, (gap, run, count, skip, slack)) in shapes.into_iter().enumerate() {
@@ -132,7 +162,7 @@ proptest! {
             items.push(next);
         }
         let direction = if write { Direction::Write } else { Direction::Read };
-        let plan = plan(direction, items.clone(), |file| file, |_, _| direct).unwrap();
+        let plan = plan(direction, items.clone(), &Machine { direct, cached }).unwrap();
 
         let mut planned = vec![0; items.len()];
         for step in &plan.steps {
