@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::entries::{METADATA, byte_len};
 use super::{Dtype, LARGEST_HEADER, Progress};
@@ -32,6 +32,14 @@ struct Entry<'a> {
     dtype: Dtype,
     shape: Vec<usize>,
     data: &'a Span,
+}
+
+/// A value in the header's map.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Record<'a> {
+    Metadata(&'a BTreeMap<String, String>),
+    Tensor { dtype: Dtype, shape: &'a [usize], data_offsets: [usize; 2] },
 }
 
 impl Entry<'_> {
@@ -100,8 +108,8 @@ impl<'a> Save<'a> {
     }
 
     fn header(&self) -> Result<Vec<u8>> {
-        let mut entries = serde_json::Map::new();
-        entries.extend(self.metadata.iter().map(|metadata| (METADATA.into(), json!(metadata))));
+        let mut records = BTreeMap::new();
+        records.extend(self.metadata.iter().map(|metadata| (METADATA, Record::Metadata(metadata))));
         let mut end = 0;
         for Entry { name, dtype, shape, data } in &self.tensors {
             let refuse = |reason: &str| {
@@ -112,21 +120,21 @@ impl<'a> Save<'a> {
             if byte_len(*dtype, shape) != Some(data.len()) {
                 return refuse(&format!("that does not make {} bytes", data.len()));
             }
-            let entry =
-                json!({ "dtype": dtype, "shape": shape, "data_offsets": [end, end + data.len()] });
-            if name == METADATA || entries.insert(name.clone(), entry).is_some() {
+            let record =
+                Record::Tensor { dtype: *dtype, shape, data_offsets: [end, end + data.len()] };
+            if name == METADATA || records.insert(name, record).is_some() {
                 return refuse("its name is taken");
             }
             end += data.len();
         }
-        let json = serde_json::Value::Object(entries).to_string();
+        let json = serde_json::to_vec(&records).expect("every key is a string");
         let len = (8 + json.len()).next_multiple_of(PAGE) - 8;
         if len as u64 > LARGEST_HEADER {
             return Err(Error::Invalid(format!(
                 "a header of {len} bytes is above the format's limit of 100 MB"
             )));
         }
-        let mut header = [&(len as u64).to_le_bytes(), json.as_bytes()].concat();
+        let mut header = [&(len as u64).to_le_bytes(), &json[..]].concat();
         header.resize(8 + len, b' ');
         Ok(header)
     }
