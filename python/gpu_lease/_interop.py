@@ -3,17 +3,20 @@
 A framework is looked for only among the imported modules: nobody can hold its arrays otherwise.
 """
 
-import operator
-import re
+from __future__ import annotations
+
 import sys
-from collections.abc import Hashable
-from typing import Any
 
-from gpu_lease._native import Report, Span, Transfer
+# Importing `typing` would take longer than a first read.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Hashable
+    from typing import Any
 
-Streams = dict[Hashable, tuple[str, Any]]
+    from gpu_lease._native import Report, Span, Transfer
 
-NOT_CONTIGUOUS = "the array is not contiguous in row-major order"
+    Streams = dict[Hashable, tuple[str, Any]]
+
 HOLDS_OBJECTS = "the array holds Python objects, not plain bytes"
 
 
@@ -33,8 +36,11 @@ def device_name(device: Any) -> str:
     if cupy and isinstance(device, cupy.cuda.Device):
         return f"{'hip' if cupy.cuda.runtime.is_hip else 'cuda'}:{device.id}"
     if isinstance(device, str):
-        return re.sub("^cuda", "hip", device) if torch and torch.version.hip else device
-    return f"gpu:{operator.index(device)}"
+        on_rocm = torch and torch.version.hip and device.startswith("cuda")
+        return f"hip{device.removeprefix('cuda')}" if on_rocm else device
+    from operator import index
+
+    return f"gpu:{index(device)}"
 
 
 def current_streams(ordinal: int) -> list[Any]:
@@ -63,10 +69,11 @@ def locate(array: Any, writable: bool, streams: Streams) -> Any:
     if numpy and isinstance(array, numpy.ndarray):
         if array.dtype.hasobject:
             raise TypeError(HOLDS_OBJECTS)
-        if not array.flags.c_contiguous:
-            raise ValueError(NOT_CONTIGUOUS)
-        # As bytes, since the buffer protocol has no format for dates or for bfloat16.
-        return memoryview(numpy.asarray(array).reshape(-1).view("u1"))
+        try:
+            return memoryview(array)
+        except ValueError:
+            # The buffer protocol has no format for dates or for bfloat16.
+            return memoryview(numpy.asarray(array).view(f"V{array.itemsize}"))
     if hasattr(array, "__dlpack__"):
         return _capsule(array, writable)
     try:
@@ -74,10 +81,9 @@ def locate(array: Any, writable: bool, streams: Streams) -> Any:
     except TypeError:
         kind = type(array).__name__
         raise TypeError(f"expected a lease, an array or a bytes-like object, not {kind}") from None
-    if "O" in re.sub(":[^:]*:", "", view.format):
+    # The names of a structure's fields stand between colons.
+    if "O" in "".join(view.format.split(":")[::2]):
         raise TypeError(HOLDS_OBJECTS)
-    if not view.c_contiguous:
-        raise ValueError(NOT_CONTIGUOUS)
     return view
 
 
@@ -86,7 +92,7 @@ def _locate_tensor(torch: Any, tensor: Any, writable: bool, streams: Streams) ->
     if not (on_gpu or tensor.is_cpu):
         raise ValueError(f"a tensor on {tensor.device} has no memory that can be reached")
     if tensor.layout != torch.strided or tensor.is_nested or not tensor.is_contiguous():
-        raise ValueError(NOT_CONTIGUOUS)
+        raise ValueError("the tensor is not contiguous in row-major order")
     if tensor.is_conj() or tensor.is_neg():
         raise ValueError("the tensor's bytes are not its values: use resolve_conj or resolve_neg")
     # The storage, because `set_` would free it under the tensor. It may also be a wrapper

@@ -15,6 +15,7 @@ __all__ = ["load", "load_file", "save", "save_file"]
 
 _dtype = cache(_interop.numpy_dtype)
 _dtype_name = cache(lambda dtype: dtype.name)
+_little_endian = cache(lambda dtype: dtype.newbyteorder("<"))
 
 
 def _load(tensors: list[StoredTensor]) -> list[NDArray[Any]]:
@@ -41,7 +42,7 @@ def save_file(
 ) -> None:
     """Saves arrays of any layout and byte order. The file appears whole or not at all."""
     arrays = {
-        name: np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+        name: np.asarray(array, _little_endian(array.dtype), order="C")
         for name, array in tensor_dict.items()
     }
     _saving.write(filename, arrays, _dtype_name, metadata)

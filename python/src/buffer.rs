@@ -1,9 +1,9 @@
-//! Exports through the buffer protocol and `__cuda_array_interface__`.
+//! The buffer protocol in both directions, and `__cuda_array_interface__`.
 
 use std::ffi::{CStr, c_int};
 use std::ptr;
 
-use gpu_lease::{Memory, Stream};
+use gpu_lease::{Device, Memory, Stream};
 use pyo3::exceptions::{PyAttributeError, PyBufferError};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -13,6 +13,7 @@ use crate::device::current_streams;
 use crate::error::OrRaise;
 use crate::layout::Layout;
 use crate::memory::Part;
+use crate::operand::{Foreign, not_contiguous};
 use crate::span::Array;
 
 /// The owner of a buffer export. It is not the lease, which can be released, because
@@ -98,6 +99,24 @@ impl Export {
         unsafe { view.write(filled) };
         Ok(())
     }
+}
+
+/// Takes over a `memoryview` that nobody else has, and which keeps its export open.
+pub fn import(view: Bound<'_, PyAny>) -> PyResult<Foreign> {
+    let mut buffer = ffi::Py_buffer::new();
+    // SAFETY: the GIL is held, and the buffer is released once it has been filled. PyO3's own
+    // type refuses a buffer with no dimensions.
+    let (contiguous, ffi::Py_buffer { buf, len, readonly, .. }) = unsafe {
+        if ffi::PyObject_GetBuffer(view.as_ptr(), &mut buffer, ffi::PyBUF_FULL_RO) != 0 {
+            return Err(PyErr::fetch(view.py()));
+        }
+        let found = (ffi::PyBuffer_IsContiguous(&buffer, b'C' as _) != 0, buffer);
+        ffi::PyBuffer_Release(&mut buffer);
+        found
+    };
+    let (owner, device, readonly) = (view.unbind(), Device::host(), readonly != 0);
+    let foreign = Foreign { owner, address: buf as usize, len: len as usize, device, readonly };
+    contiguous.then_some(foreign).ok_or_else(not_contiguous)
 }
 
 pub fn cuda_array_interface<'py>(py: Python<'py>, array: &Array) -> PyResult<Bound<'py, PyDict>> {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use gpu_lease::safetensors::{self, Load, Save};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyTuple;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -191,7 +192,7 @@ fn read(
 pub fn save(
     py: Python<'_>,
     path: PathBuf,
-    entries: Vec<(String, String, Vec<usize>)>,
+    entries: Vec<(String, PyBackedStr, Vec<usize>)>,
     buffers: Vec<Bound<'_, PyAny>>,
     metadata: Option<BTreeMap<String, String>>,
 ) -> PyResult<()> {

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use crate::error::OrRaise;
 use crate::memory::{Access, Part};
-use crate::operand::Foreign;
+use crate::operand::{Foreign, not_contiguous};
 use crate::span::Array;
 use crate::{buffer, device, fresh, interop};
 
@@ -124,7 +124,7 @@ pub fn import(capsule: &Bound<'_, PyAny>) -> PyResult<Foreign> {
     };
     let tensor = tensor.map_err(refusal)?;
     if !tensor.is_compact().map_err(refusal)? {
-        return Err(PyValueError::new_err("the array is not contiguous in row-major order"));
+        return Err(not_contiguous());
     }
     let DLDevice { device_type, device_id } = tensor.device();
     let device = match device_type {

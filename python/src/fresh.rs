@@ -14,9 +14,11 @@ const WORTH_DISCARDING: usize = 64 << 10;
 /// One allocation of the device's own memory.
 pub fn allocate(device: &Device, len: usize) -> Result<Lease> {
     if device.is_host() && len < HUGE_PAGE {
-        let mut padded = Lease::from(vec![0; len + HEAP_ALIGNMENT]);
-        let mut aligned = padded.split_off(padded.as_ptr().align_offset(HEAP_ALIGNMENT))?;
-        return aligned.split_off(len).map(|_| aligned);
+        let mut bytes = vec![0u8; len + HEAP_ALIGNMENT];
+        let padding = bytes.as_ptr().align_offset(HEAP_ALIGNMENT);
+        let address = bytes[padding..].as_mut_ptr();
+        // SAFETY: the lease owns the vector, whose bytes do not move with it.
+        return unsafe { Lease::from_raw_parts(device, Memory::Host, address, len, bytes) };
     }
     let region = SystemAllocator::new(device, Memory::Device).allocate(len)?;
     // SAFETY: the lease owns the region, which nothing else knows of.

@@ -1,14 +1,13 @@
 //! The memory that a call is given: leases, views, and other libraries' arrays.
 
 use gpu_lease::{Device, Lease, Memory, Span, Stream};
-use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMemoryView, PyTuple};
 
 use crate::error::OrRaise;
 use crate::memory::{Access, Claim};
-use crate::{device, dlpack, interop, span};
+use crate::{buffer, device, dlpack, interop, span};
 
 /// Contiguous memory of another library.
 pub struct Foreign {
@@ -18,6 +17,10 @@ pub struct Foreign {
     pub len: usize,
     pub device: Device,
     pub readonly: bool,
+}
+
+pub fn not_contiguous() -> PyErr {
+    PyValueError::new_err("the array is not contiguous in row-major order")
 }
 
 pub enum Operand {
@@ -89,11 +92,7 @@ impl Foreign {
         let py = object.py();
         let found = interop!(py, "locate", (object, access == Access::Write, streams))?;
         if found.is_instance_of::<PyMemoryView>() {
-            // The view is ours alone, and keeps the export open.
-            let buffer = PyUntypedBuffer::get(&found)?;
-            let (address, len) = (buffer.buf_ptr() as usize, buffer.len_bytes());
-            let (owner, readonly) = (found.unbind(), buffer.readonly());
-            Ok(Self { owner, address, len, device: Device::host(), readonly })
+            buffer::import(found)
         } else if found.is_instance_of::<PyTuple>() {
             let (owner, address, len, gpu): (_, _, _, Option<String>) = found.extract()?;
             let device = gpu.map_or(Ok(Device::host()), |name| device::named(py, &name))?;

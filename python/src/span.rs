@@ -124,7 +124,7 @@ impl Span {
     /// The element type: `"uint8"` unless the memory was cast.
     #[getter]
     fn dtype(&self) -> PyResult<&'static str> {
-        self.array.with(|array| Ok(array.layout().element.name))
+        self.array.with(|array| Ok(array.layout.as_ref().map_or("uint8", |it| it.element.name)))
     }
 
     /// The shape: one dimension unless the memory was cast.
