@@ -1,5 +1,6 @@
 """Runs one contest: the contestants in turns, each run in a process of its own."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -66,6 +67,7 @@ def _measure(entrant: Contestant, path: Path, state: str, fresh: bool, device: s
         torch.cuda.set_device(device)
     torch.ones(1 << 20).to(device).clone()  # Starts torch's threads and its GPU context.
     run = entrant.prepare(path, device)
+    time.sleep(0.25)  # After their work, torch's threads keep the cores busy for 0.2 s.
     for file in samples.files_of(path):
         samples.set_cache(file, state)
     if fresh:
@@ -85,6 +87,7 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     requests = os.fdopen(0, "rb")
+    gc.freeze()  # A child's collections would otherwise copy all the pages of the imports.
     while requests.peek(1):
         request = pickle.load(requests)
         with tempfile.TemporaryFile() as result:
