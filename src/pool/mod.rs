@@ -8,6 +8,7 @@ mod heap;
 mod lane;
 mod lease;
 pub(crate) mod packing;
+mod search;
 mod size_class;
 mod span;
 mod store;

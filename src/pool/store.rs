@@ -110,6 +110,11 @@ impl Store {
         })
     }
 
+    /// The bytes that the pool may still grow by.
+    pub fn room(&self, ledger: &Ledger) -> usize {
+        self.settings.budget - ledger.heap.reserved() - ledger.freeing
+    }
+
     /// Moves every cached block into the heap, where it can coalesce.
     pub fn drain(&self, ledger: &mut Ledger) {
         self.caches.drain(|block| {
