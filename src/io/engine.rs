@@ -159,8 +159,9 @@ impl Engine {
         self.0.settings.blocking_threads()
     }
 
-    /// The bytes that one thread keeps in flight. The total grows with the threads, up to half of
-    /// staging, which leaves the other half for copies.
+    /// The bytes that one thread keeps in flight: its share of half of staging, which leaves the
+    /// other half for copies, but two chunks at least. By default that comes to 32 MiB in all on
+    /// two cores and to 64 MiB or more from four on, which keeps an array of drives busy.
     pub(super) fn ring_bytes(&self) -> usize {
         let EngineBuilder { staging, threads, .. } = self.0.settings;
         (staging / 2 / threads).clamp(2 * CHUNK, 8 * CHUNK)

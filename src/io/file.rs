@@ -119,30 +119,14 @@ impl File {
     /// Fills ordinary host memory with the bytes from `offset` on.
     pub fn read_bytes_at(&self, bytes: &mut [u8], offset: u64) -> Result<Report> {
         // SAFETY: the lease ends within the borrow, and sees no GPU work.
-        let mut lease = unsafe {
-            Lease::from_raw_parts(
-                &Device::host(),
-                Memory::Host,
-                bytes.as_mut_ptr(),
-                bytes.len(),
-                (),
-            )
-        }?;
+        let mut lease = unsafe { borrowed(bytes.as_mut_ptr(), bytes.len()) }?;
         self.read_into_at(&mut lease, offset)
     }
 
     /// Writes ordinary host memory at `offset`.
     pub fn write_bytes_at(&self, bytes: &[u8], offset: u64) -> Result<Report> {
         // SAFETY: the lease ends within the borrow, and is only read.
-        let lease = unsafe {
-            Lease::from_raw_parts(
-                &Device::host(),
-                Memory::Host,
-                bytes.as_ptr().cast_mut(),
-                bytes.len(),
-                (),
-            )
-        }?;
+        let lease = unsafe { borrowed(bytes.as_ptr().cast_mut(), bytes.len()) }?;
         self.write_from_at(&lease, offset)
     }
 
@@ -231,6 +215,13 @@ impl File {
     fn explain<T>(&self, action: &'static str, result: rustix::io::Result<T>) -> Result<T> {
         result.map_err(|errno| Error::file(action, self.path(), errno))
     }
+}
+
+/// # Safety
+/// The range must be host memory that stays borrowed for as long as the lease lives.
+unsafe fn borrowed(address: *mut u8, len: usize) -> Result<Lease> {
+    // SAFETY: the caller's promise.
+    unsafe { Lease::from_raw_parts(&Device::host(), Memory::Host, address, len, ()) }
 }
 
 impl From<Direction> for Access {

@@ -1,6 +1,6 @@
 //! The file's side of a step: through the page cache or past it, at once or on the ring.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::io::Errno;
 
@@ -16,6 +16,25 @@ use crate::io::sys::{Io, Stop};
 
 /// Less than this from one file is not worth opening it a second time with `O_DIRECT`.
 const WORTH_BYPASSING: usize = 64 << 10;
+
+/// Names an issued request. The ring carries it as one number.
+#[derive(Clone, Copy)]
+struct Tag {
+    flight: usize,
+    request: usize,
+}
+
+impl From<Tag> for u64 {
+    fn from(tag: Tag) -> Self {
+        (tag.flight as u64) << 32 | tag.request as u64
+    }
+}
+
+impl From<u64> for Tag {
+    fn from(number: u64) -> Self {
+        Self { flight: (number >> 32) as usize, request: number as u32 as usize }
+    }
+}
 
 /// The page cache's last answer. Asking costs as much as a small cached read, so one answer
 /// serves for several small requests to the same file.
@@ -88,40 +107,54 @@ impl Runner<'_> {
         });
 
         let flight = &mut self.flights[key];
-        let tag = (key << 32 | flight.requests.len()) as u64;
+        let tag = Tag { flight: key, request: flight.requests.len() };
         flight.requests.push(Issued { io, in_place, paged, stop: None });
         flight.open += 1;
 
         // Buffered writes only copy, and a lone request has nothing to overlap with.
         let overlaps = (direct.is_some() || goes_to_disk && direction == Direction::Read)
             && job.plan.requests.len() > 1;
-        let io = paged.unwrap_or(io);
+        // SAFETY: the range is this step's alone: part of its slot, or of the job's memory.
+        unsafe { self.submit(file, direct, paged.unwrap_or(io), tag, overlaps) };
+        Ok(())
+    }
+
+    /// Makes a request's first system call, on the ring if it `overlaps` with others.
+    ///
+    /// # Safety
+    /// The memory of `io` must belong to the flight that `tag` names.
+    unsafe fn submit(
+        &mut self,
+        file: &OpenFile,
+        direct: Option<BorrowedFd<'_>>,
+        io: Io,
+        tag: Tag,
+        overlaps: bool,
+    ) {
         if !(overlaps && self.make_room_on_ring(file)) {
-            // SAFETY: the range is this step's alone: part of its slot, or of the job's memory.
+            // SAFETY: the caller's promise.
             let result = unsafe { file.sys.once(io, direct) };
-            self.complete(tag, result);
-            return Ok(());
+            return self.complete(tag, result);
         }
         match (file.sys.permit(io, direct.is_some()), &mut self.ring) {
-            (Ok(permitted), Some(Some(ring))) => {
+            (Ok(permitted), Some(ring)) => {
                 self.ring_bytes += io.len;
-                // SAFETY: as above. The flight keeps its slot until the tag has come back, and the
-                // ring is drained before the runner, and so before the job, ends.
-                unsafe { ring.push(direct.unwrap_or(file.sys.buffered.as_fd()), permitted, tag) };
+                let descriptor = direct.unwrap_or(file.sys.buffered.as_fd());
+                // SAFETY: the flight keeps its slot until the tag has come back, and the ring is
+                // drained before the runner, and so before the job, ends.
+                unsafe { ring.push(descriptor, permitted, tag.into()) };
             }
             (refused, _) => self.complete(tag, refused.map(|_| 0)),
         }
-        Ok(())
     }
 
     /// `false` if there is no ring, in which case more threads stand in for its depth.
     fn make_room_on_ring(&mut self, file: &OpenFile) -> bool {
-        if self.ring.is_none() {
-            self.ring = Some(
-                file.sys.hooks.permit(Call::RingSetup).ok().and_then(|_| self.engine.take_ring()),
-            );
+        if !std::mem::replace(&mut self.asked_for_ring, true) {
+            let permitted = file.sys.hooks.permit(Call::RingSetup);
+            self.ring = permitted.ok().and_then(|_| self.engine.take_ring());
         }
-        while let Some(Some(ring)) = &self.ring {
+        while let Some(ring) = &self.ring {
             if ring.in_flight() < DEPTH && self.ring_bytes < self.engine.ring_bytes() {
                 return true;
             }
@@ -134,17 +167,14 @@ impl Runner<'_> {
 
     /// Submits what is queued and handles what has finished. `false` if nothing was in flight.
     pub(super) fn reap(&mut self, wait: bool) -> bool {
-        let Some(Some(ring)) = self
-            .ring
-            .as_mut()
-            .filter(|ring| ring.as_ref().is_some_and(|ring| ring.in_flight() > 0))
-        else {
+        let Some(ring) = self.ring.as_mut().filter(|ring| ring.in_flight() > 0) else {
             return false;
         };
         let mut completions = std::mem::take(&mut self.completions);
         ring.turn(wait, &mut completions);
         for (tag, result) in completions.drain(..) {
-            let issued = &self.flights[(tag >> 32) as usize].requests[tag as u32 as usize];
+            let tag = Tag::from(tag);
+            let issued = &self.flights[tag.flight].requests[tag.request];
             self.ring_bytes -= issued.paged.unwrap_or(issued.io).len;
             self.complete(tag, result);
         }
@@ -154,8 +184,8 @@ impl Runner<'_> {
 
     /// Takes the result of a request's first system call. Whatever that left undone goes through
     /// the page cache, which has no rules of alignment.
-    fn complete(&mut self, tag: u64, result: Result<usize, Errno>) {
-        let (key, index) = ((tag >> 32) as usize, tag as u32 as usize);
+    fn complete(&mut self, tag: Tag, result: Result<usize, Errno>) {
+        let Tag { flight: key, request: index } = tag;
         let flight = &mut self.flights[key];
         let (request, issued) = (
             &self.job.plan.requests[flight.step.requests.start + index],

@@ -28,9 +28,9 @@ pub(super) struct Runner<'a> {
     job: &'a Job<'a>,
     team: &'a Arc<Team>,
     engine: &'a Engine,
-    /// `None` until one has been asked for. It is declared before `flights`, so that on unwinding
-    /// it drains before their slots are released.
-    ring: Option<Option<Ring>>,
+    /// Declared before `flights`, so that on unwinding it drains before their slots are released.
+    ring: Option<Ring>,
+    asked_for_ring: bool,
     ring_bytes: usize,
     completions: Vec<(u64, Result<usize, Errno>)>,
     flights: Slab<Flight<'a>>,
@@ -76,6 +76,7 @@ impl<'a> Runner<'a> {
             team,
             engine: job.batch.engine(),
             ring: None,
+            asked_for_ring: false,
             ring_bytes: 0,
             completions: Vec::new(),
             flights: Slab::new(),
@@ -306,7 +307,7 @@ impl Flight<'_> {
 impl Drop for Runner<'_> {
     /// Nothing that this thread started is left running unaccounted for, even on unwinding.
     fn drop(&mut self) {
-        if let Some(Some(ring)) = self.ring.take() {
+        if let Some(ring) = self.ring.take() {
             self.engine.return_ring(ring);
         }
         for (space, lane) in self.lanes.iter().enumerate() {
