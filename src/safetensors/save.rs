@@ -1,11 +1,11 @@
 //! Writes a safetensors file.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::entries::{METADATA, byte_len};
 use super::{Dtype, LARGEST_HEADER, Progress};
@@ -108,8 +108,9 @@ impl<'a> Save<'a> {
     }
 
     fn header(&self) -> Result<Vec<u8>> {
-        let mut records = BTreeMap::new();
-        records.extend(self.metadata.iter().map(|metadata| (METADATA, Record::Metadata(metadata))));
+        let metadata = self.metadata.iter().map(|metadata| (METADATA, Record::Metadata(metadata)));
+        let mut records: Vec<_> = metadata.collect();
+        let mut names = HashSet::with_capacity(self.tensors.len());
         let mut end = 0;
         for Entry { name, dtype, shape, data } in &self.tensors {
             let refuse = |reason: &str| {
@@ -120,21 +121,23 @@ impl<'a> Save<'a> {
             if byte_len(*dtype, shape) != Some(data.len()) {
                 return refuse(&format!("that does not make {} bytes", data.len()));
             }
-            let record =
-                Record::Tensor { dtype: *dtype, shape, data_offsets: [end, end + data.len()] };
-            if name == METADATA || records.insert(name, record).is_some() {
+            if name == METADATA || !names.insert(name) {
                 return refuse("its name is taken");
             }
+            let data_offsets = [end, end + data.len()];
+            records.push((name, Record::Tensor { dtype: *dtype, shape, data_offsets }));
             end += data.len();
         }
-        let json = serde_json::to_vec(&records).expect("every key is a string");
-        let len = (8 + json.len()).next_multiple_of(PAGE) - 8;
+        // The length comes first, and is known last.
+        let mut header = vec![0; 8];
+        serde_json::Serializer::new(&mut header).collect_map(records).expect("keys are strings");
+        let len = header.len().next_multiple_of(PAGE) - 8;
         if len as u64 > LARGEST_HEADER {
             return Err(Error::Invalid(format!(
                 "a header of {len} bytes is above the format's limit of 100 MB"
             )));
         }
-        let mut header = [&(len as u64).to_le_bytes(), &json[..]].concat();
+        header[..8].copy_from_slice(&(len as u64).to_le_bytes());
         header.resize(8 + len, b' ');
         Ok(header)
     }
