@@ -95,7 +95,7 @@ impl Region {
     }
 
     /// The bytes allocated beyond [`len`](Self::len) in order to align the region.
-    pub fn padding(&self) -> usize {
+    pub(crate) fn padding(&self) -> usize {
         self.padding
     }
 

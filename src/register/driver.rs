@@ -1,6 +1,6 @@
 //! The caller's own count on the storage driver.
 
-use hipfile_sys::{Properties, Version};
+use hipfile_sys::Properties;
 
 use super::library::Library;
 use crate::device::Device;
@@ -35,11 +35,6 @@ impl Driver {
         let (library, _current) = Library::open(&self.device)?;
         // SAFETY: the call takes nothing.
         Ok(unsafe { (library.api.use_count)() })
-    }
-
-    /// The library's version.
-    pub fn version(&self) -> Result<Version> {
-        super::version(&self.device)
     }
 
     /// The driver's limits and flags. hipFile does not implement this, and gives code 5030.

@@ -87,7 +87,6 @@ fn support_is_told_by_version_with_the_driver_closed() {
         for call in [Call::DriverOpen, Call::ReadAsync, Call::BatchSetUp] {
             assert_eq!(machine.sim.count(call), 0);
         }
-        assert_eq!(Driver::open(device).unwrap().version().unwrap(), version);
     }
 }
 

@@ -53,7 +53,10 @@ fn assert_code(error: impl ToString, expected: i32) {
 #[ignore = "needs libcufile: run scripts/vendor-check"]
 fn the_driver_opens_counts_and_describes_itself() {
     let driver = Driver::open(&device()).unwrap();
-    assert!((Version::new(1, 7, 0)..Version::new(2, 0, 0)).contains(&driver.version().unwrap()));
+    assert!(
+        (Version::new(1, 7, 0)..Version::new(2, 0, 0))
+            .contains(&register::version(&device()).unwrap())
+    );
     assert!(driver.use_count().unwrap() >= 2);
     assert_eq!(driver.properties().unwrap().max_batch_size as usize, BatchIo::CAPACITY);
     register::check_stream_calls(&device()).unwrap();
