@@ -11,6 +11,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 fn main() -> ExitCode {
     let Arguments { command, json } = match Arguments::try_parse() {
@@ -21,6 +22,9 @@ fn main() -> ExitCode {
             return if message.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
+    // Every shard of a checkpoint stays open, and the usual soft limit is only 1,024 files.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     match command {
         Command::Doctor(arguments) => output::finish(doctor::run(&arguments), json),
         Command::Load(arguments) => output::finish(load::run(&arguments), json),

@@ -51,6 +51,18 @@ fn the_text_has_time_speed_memory_and_routes() {
 }
 
 #[test]
+fn a_checkpoint_may_have_more_files_than_the_soft_limit_allows() {
+    let shell = Shell::new();
+    (0..40).for_each(|n| shell.checkpoint(format!("m/{n}.safetensors"), &[(&n.to_string(), 9)]));
+    let output = std::process::Command::new("sh")
+        .args(["-c", r#"ulimit -Sn 20 && exec "$0" load "$1" -d cpu"#])
+        .args([env!("CARGO_BIN_EXE_gpu-lease").into(), shell.path("m")])
+        .output()
+        .unwrap();
+    assert_says(String::from_utf8_lossy(&output.stdout), &["40 tensors (360 B) from 40 files"]);
+}
+
+#[test]
 fn a_checkpoint_above_the_budget_is_refused_with_both_sizes() {
     let shell = Shell::new();
     shell.checkpoint("m", &TENSORS);
