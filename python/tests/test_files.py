@@ -1,5 +1,6 @@
 import array
 import asyncio
+import ctypes
 import errno
 import os
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -205,6 +206,8 @@ class OnlyDlpack:
         np.zeros((), np.int64),
         np.zeros((0, 3)),
         np.zeros(2, "datetime64[s]"),
+        np.zeros((), "datetime64[s]"),
+        ctypes.c_double(),
         np.zeros(2, [("Offset", "u2"), ("b", "f4")]),
         np.zeros((4, 2), np.uint8)[1:3],
         array.array("i", [0, 0]),
@@ -214,7 +217,8 @@ class OnlyDlpack:
 def test_any_contiguous_array_is_filled_and_written(file, data, tmp_path, buffer):
     size = file.read_into(buffer, 1).nbytes
     File(tmp_path / "out", "w").write_from(buffer)
-    assert buffer.tobytes() == (tmp_path / "out").read_bytes() == data[1 : 1 + size]
+    filled = buffer.tobytes() if hasattr(buffer, "tobytes") else bytes(buffer)
+    assert filled == (tmp_path / "out").read_bytes() == data[1 : 1 + size]
 
 
 def test_an_array_with_only_dlpack_is_filled(file, data):
@@ -235,6 +239,8 @@ def test_an_array_with_only_dlpack_is_filled(file, data):
         ("text", TypeError),
         ((None, 4096, 8, None), TypeError),
         (np.zeros((2, 3)).T, ValueError),
+        (np.zeros(4, "datetime64[s]")[::2], ValueError),
+        (memoryview(np.zeros(1, [("a", "u1"), ("b", "O")])), TypeError),
         (OnlyDlpack(np.zeros(4)[::2]), ValueError),
         (memoryview(bytearray(4))[::-1], ValueError),
     ],
