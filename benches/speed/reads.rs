@@ -1,11 +1,12 @@
 //! Single reads, from a hundred bytes to eight gigabytes.
 
+use std::collections::VecDeque;
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
-use gpu_lease::{Device, File};
+use gpu_lease::{Device, File, Lease, Pool, Report, Transfer};
 
 use crate::child;
 use crate::samples::{
@@ -173,6 +174,16 @@ pub fn contests(suite: &mut Suite) {
         );
     }
 
+    for (name, size) in [("4 KiB", 4096), ("1 MB", 1_000_000)] {
+        for cache in [Cache::Warm, Cache::Cold] {
+            let calls = scaled((512_000_000 / size).min(20_000));
+            let name = format!("read/{name} a call, eight in the background, {cache}");
+            suite.contest(&name, Work::Operations(calls), &["pread"], |device| {
+                in_background(device, calls, size, cache)
+            });
+        }
+    }
+
     for (name, len) in [("100 B", 100), ("64 MB", scaled(64_000_000))] {
         suite.contest(
             &format!("read/first call in a process, {name}"),
@@ -239,6 +250,42 @@ fn many_calls(
         });
         vec![ours, plain]
     });
+}
+
+/// Reads from all over a file. Ours keeps eight `read_async` going, and waits for the oldest.
+fn in_background(device: &Device, calls: usize, size: usize, cache: Cache) -> Vec<Run> {
+    let len = (calls * size).max(scaled(512_000_000));
+    let (sample, offsets) = (Sample::new(len), Rc::new(scattered(calls, size, len)));
+    let (shared, places, pool) = (sample.clone(), offsets.clone(), Pool::new(device).unwrap());
+    let ours = run(move || {
+        shared.prepare(cache);
+        let finish = |transfer: Transfer<Lease, gpu_lease::Result<Report>>| {
+            let (lease, result) = transfer.wait();
+            result.map(|_| lease).unwrap()
+        };
+        let (time, mut last) = timed(|| {
+            let mut going = VecDeque::new();
+            for &offset in places.iter() {
+                if going.len() == 8 {
+                    going.pop_front().map(finish);
+                }
+                going.push_back(shared.file.read_async(pool.lease(size).unwrap(), offset as u64));
+            }
+            going.into_iter().map(finish).reduce(|_, later| later).unwrap()
+        });
+        check(&mut last, places[calls - 1]);
+        time
+    });
+    let (mut bytes, mut upload) = (vec![1; size], uploader(device, size));
+    let plain = run(move || {
+        sample.prepare(cache);
+        let file = sample.plain();
+        let read = |&offset| {
+            file.read_exact_at(&mut bytes, offset as u64).map(|()| upload(&bytes)).unwrap()
+        };
+        timed(|| offsets.iter().for_each(read)).0
+    });
+    vec![ours, plain]
 }
 
 fn in_child(sample: Rc<Sample>, way: &'static str) -> Run {

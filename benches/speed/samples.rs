@@ -84,6 +84,12 @@ pub fn wake_memory(len: usize) {
     drop(reused_lease(&Device::host(), 2 * len));
 }
 
+/// Deletes a file so that the next contestant pays neither for its pages nor for its deletion.
+pub fn remove(path: &Path) {
+    std::fs::remove_file(path).unwrap();
+    rustix::fs::syncfs(std::fs::File::open(path.parent().unwrap()).unwrap()).unwrap();
+}
+
 pub struct Sample {
     pub path: PathBuf,
     pub file: File,

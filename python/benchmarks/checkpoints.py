@@ -101,9 +101,8 @@ def save_file(module: str, path: Path, device: str, sync: bool = False) -> Timed
 
     def run() -> Any:
         save(tensors, copy)
-        if sync:
-            with copy.open("rb") as file:
-                os.fsync(file)
+        for name in (copy, copy.parent) if sync else ():
+            os.fsync(os.open(name, os.O_RDONLY))
         return read_back
 
     return run
@@ -172,7 +171,10 @@ def namesakes(framework: str, prepare: Callable[..., Timed], **rivals: Any) -> l
     peers = {f"safetensors, {name}": partial(theirs, **it) for name, it in rivals.items()}
     return [
         entry(OURS, "gpu_lease", ours),
-        *(entry(name, "safetensors", it) for name, it in (peers or {"safetensors": theirs}).items()),
+        *(
+            entry(name, "safetensors", it)
+            for name, it in (peers or {"safetensors": theirs}).items()
+        ),
     ]
 
 
@@ -230,7 +232,7 @@ def contests(models: list[Path]) -> Iterator[Contest]:
         entrants = namesakes("torch", partial(one_by_one, columns))
         title = f"get_slice/an eighth of the columns of 1 GB, {state}"
         yield contest(title, entrants, made_up_columns, state)
-    # Ours always syncs, so its equal is a save that is made durable too.
+    # Ours always syncs, so its equal is a save whose file and folder are synced too.
     savers = partial(namesakes, prepare=save_file, synced={"sync": True}, unsynced={})
     yield contest("save_file/1 GB of layers", savers("torch"), layers)
     for framework in "torch", "numpy":

@@ -3,6 +3,7 @@
 import os
 import random
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -58,10 +59,27 @@ def into_tensor(path: Path, size: int) -> Reader:
     return into(torch.ones(size, dtype=torch.uint8), path)
 
 
+def in_background(path: Path, size: int) -> Reader:
+    """Keeps eight reads going, and waits for the oldest. The last one fills the buffer."""
+    file, pool = gpu_lease.File(path), gpu_lease.Pool("cpu")
+    leases = [pool.lease(size, zeroed=True) for _ in range(8)]
+
+    def read(offsets: list[int]) -> None:
+        going: deque[gpu_lease.Transfer] = deque()
+        for index, offset in enumerate(offsets, 1 - len(offsets)):
+            if len(going) == len(leases):
+                going.popleft().wait()
+            going.append(file.read_async(leases[index % len(leases)], offset))
+        for transfer in going:
+            transfer.wait()
+
+    return leases[0], read
+
+
 def preadv(path: Path, size: int) -> Reader:
     descriptor, array = os.open(path, os.O_RDONLY), numpy.ones(size, numpy.uint8)
     # Linux moves less than 2 GiB in one call.
-    parts = [(at, [array[at : at + (1 << 30)]]) for at in range(0, size, 1 << 30)]
+    parts = [(at, [array[at : at + (1 << 30)].data]) for at in range(0, size, 1 << 30)]
 
     def read(offsets: list[int]) -> None:
         for at, buffers in parts:
@@ -196,6 +214,7 @@ def read_small_files(ours: bool, folder: Path, _: str) -> Timed:
     """Opening and closing is timed too. A batch has 500 files, within the usual limit on them."""
     paths = [f"{folder}/{index}" for index in range(SMALL_FILES)]
     memory = numpy.ones((SMALL_FILES, SMALL_FILE), numpy.uint8)
+    rows = [row.data for row in memory]
 
     def in_batches() -> Any:
         for first in range(0, SMALL_FILES, 500):
@@ -206,7 +225,7 @@ def read_small_files(ours: bool, folder: Path, _: str) -> Timed:
         return {"all": memory}
 
     def plainly() -> Any:
-        for path, row in zip(paths, memory, strict=True):
+        for path, row in zip(paths, rows, strict=True):
             with open(path, "rb", buffering=0) as file:
                 file.readinto(row)
         return {"all": memory}
@@ -246,7 +265,9 @@ def contests() -> Iterator[Contest]:
     for name, size in ("100 B", 100), ("70 kB", 70_000), ("1 MB", 10**6), ("12 MB", 12 * 10**6):
         yield reads(f"{name} a call, cached", size, "cached", all_over(size))
     for name, reader in ("a NumPy array", into_array), ("a tensor", into_tensor):
-        yield reads(f"100 B a call into {name}, cached", 100, "cached", all_over(100), reader=reader)
+        yield reads(
+            f"100 B a call into {name}, cached", 100, "cached", all_over(100), reader=reader
+        )
     for state, threads in ("cached", 2), ("cached", 16), ("uncached", 1), ("uncached", 16):
         title = f"3 MB a call, {state}, {threads} caller{'s' * (threads > 1)}"
         yield reads(title, 3_000_000, state, all_over(3_000_000), threads=threads)
@@ -255,10 +276,14 @@ def contests() -> Iterator[Contest]:
         make = partial(sample, size, {"all": (0, size)})
         yield Contest(f"read/first call in a process, {name}", entrants, make, fresh=True)
     for state in "cached", "uncached":
+        title = f"1 MB a call, eight in the background, {state}"
+        yield reads(title, 10**6, state, all_over(10**6), reader=in_background)
         yield scattered_reads(state)
         ours, theirs = (partial(read_small_files, it) for it in (True, False))
         entrants = pair(ours, "open, readinto", theirs)
         title = f"batch/10,000 files of 9 kB, {state}"
         yield Contest(title, entrants, small_files, state, operations=SMALL_FILES)
     entrants = pair(partial(write, True), "write, os.fsync", partial(write, False))
-    yield Contest("write/1 GB, durable", entrants, partial(sample, GB, {"all": (0, GB)}), fresh=True)
+    yield Contest(
+        "write/1 GB, durable", entrants, partial(sample, GB, {"all": (0, GB)}), fresh=True
+    )
