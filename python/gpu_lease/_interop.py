@@ -81,8 +81,8 @@ def locate(array: Any, writable: bool, streams: Streams) -> Any:
     except TypeError:
         kind = type(array).__name__
         raise TypeError(f"expected a lease, an array or a bytes-like object, not {kind}") from None
-    # The names of a structure's fields stand between colons.
-    if "O" in "".join(view.format.split(":")[::2]):
+    # The names of a structure's fields stand between colons, and in ctypes they may hold more.
+    if "O" in "".join(view.format.split(":")[::2]) or "<O:" in view.format:
         raise TypeError(HOLDS_OBJECTS)
     return view
 

@@ -194,6 +194,10 @@ def test_a_cancelled_await_ends_only_after_its_transfer(tmp_path):
     assert asyncio.run(give_up())
 
 
+class OddlyNamed(ctypes.Structure):
+    _fields_ = (("a:b", ctypes.c_long), ("object", ctypes.py_object))
+
+
 class OnlyDlpack:
     def __init__(self, array):
         self.__dlpack__ = array.__dlpack__
@@ -236,6 +240,7 @@ def test_an_array_with_only_dlpack_is_filled(file, data):
         (Pool("cpu").lease(4).freeze(), TypeError),
         (np.array([None]), TypeError),
         (memoryview(np.array([None])), TypeError),
+        (OddlyNamed(), TypeError),
         ("text", TypeError),
         ((None, 4096, 8, None), TypeError),
         (np.zeros((2, 3)).T, ValueError),
