@@ -214,16 +214,24 @@ def loaders() -> list[Contestant]:
     ]
 
 
+def labels(paths: list[Path]) -> list[str]:
+    """Each file's model in a Hugging Face cache, or its name, or its path where those repeat."""
+    names = [
+        next((it.split("--")[-1] for it in path.parts if it.startswith("models--")), path.name)
+        for path in paths
+    ]
+    return [
+        it if names.count(it) == 1 else str(path) for it, path in zip(names, paths, strict=True)
+    ]
+
+
 def contests(models: list[Path]) -> Iterator[Contest]:
     contest = partial(Contest, fresh=True)
     layers, tiny = partial(made_up, LAYERS), partial(made_up, TINY)
-    named = {
-        next((it.split("--")[-1] for it in path.parts if it.startswith("models--")), path.name): (
-            partial(existing, path)
-        )
-        for path in models
-    }
-    for name, make in (named or {"1 GB of made-up layers": layers}).items():
+    named = [
+        (name, partial(existing, path)) for name, path in zip(labels(models), models, strict=True)
+    ]
+    for name, make in named or [("1 GB of made-up layers", layers)]:
         for state in "uncached", "cached":
             yield contest(f"load/{name}, {state}", loaders(), make, state)
     for state in "uncached", "cached":

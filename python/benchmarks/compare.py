@@ -72,6 +72,8 @@ def main() -> None:
             if options.json:
                 text = json.dumps({"device": device, "seconds": seconds}, indent=1)
                 options.json.write_text(text + "\n")
+    if not seconds:
+        raise SystemExit(f"no work on {device} has any of {options.only} in its name")
 
 
 if __name__ == "__main__":

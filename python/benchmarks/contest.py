@@ -68,11 +68,14 @@ def _measure(entrant: Contestant, path: Path, state: str, fresh: bool, device: s
     torch.ones(1 << 20).to(device).clone()  # Starts torch's threads and its GPU context.
     run = entrant.prepare(path, device)
     time.sleep(0.25)  # After their work, torch's threads keep the cores busy for 0.2 s.
-    for file in samples.files_of(path):
+    files = samples.files_of(path)
+    for file in files:
         samples.set_cache(file, state)
     if fresh:
         # A virtual machine may have handed idle memory to its host, which makes faults slow.
-        numpy.ones(2 * sum(file.stat().st_size for file in samples.files_of(path)), numpy.uint8)
+        numpy.ones(2 * sum(file.stat().st_size for file in files), numpy.uint8)
+        for file in files:
+            samples.set_cache(file, state)
     finish()
     start = time.perf_counter()
     result = run()

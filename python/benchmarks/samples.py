@@ -3,7 +3,6 @@
 import os
 import sys
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import gpu_lease
@@ -50,8 +49,8 @@ def checksums(path: Path, ranges: Ranges) -> dict[str, int]:
     return sums
 
 
-def files_of(path: Path) -> Iterator[Path]:
-    return path.iterdir() if path.is_dir() else iter([path])
+def files_of(path: Path) -> list[Path]:
+    return list(path.iterdir()) if path.is_dir() else [path]
 
 
 def set_cache(path: Path, state: str) -> None:
