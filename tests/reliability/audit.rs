@@ -19,12 +19,19 @@ pub struct Census {
     pub threads: usize,
 }
 
+/// The thread that gives an engine's idle memory back, and ends once it has.
+pub const SWEEPER: &str = "gpu-lease-idle";
+
+pub fn thread_names() -> impl Iterator<Item = String> {
+    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
+    names.map(|name| name.trim().into())
+}
+
 impl Census {
     pub fn take() -> Self {
-        let names = fs::read_dir("/proc/self/task").unwrap().flatten();
-        let names = names.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-        let counts = |name: &String| !name.starts_with("sim-") && name.trim() != "gpu-lease-idle";
-        let threads = names.filter(counts).count();
+        let counts = |name: &String| !name.starts_with("sim-") && name != SWEEPER;
+        let threads = thread_names().filter(counts).count();
         Self { descriptors: fs::read_dir("/proc/self/fd").unwrap().count(), threads }
     }
 }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use gpu_lease::Routing;
 use gpu_lease::device::Vendor;
 
-use crate::audit::Census;
+use crate::audit::{Census, SWEEPER, thread_names};
 use crate::series::{Series, setting};
 use crate::simulation::World;
 use crate::support::{MIB, PAGE, PATIENCE, Rig, eventually, settled};
@@ -53,6 +53,8 @@ fn come_to_rest(worlds: &[World<'_>], idle: Census) -> Census {
         }
         eventually("staging is given back", || world.rig.engine.staging_bytes() == 0);
     }
+    // Staging leaves that count before it is unmapped.
+    eventually("staging is freed", || thread_names().all(|name| name != SWEEPER));
     let mut census = idle;
     eventually("threads and descriptors are given back", || {
         census = Census::take();
